@@ -23,7 +23,7 @@ from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.progress import silent
 from napari_hcft.settings import EncoderSettings, Settings, Task
 from napari_hcft.training.pace import measure_pace
-from napari_hcft.workflow.extraction import tile_slides
+from napari_hcft.workflow.tiling import tile_slides
 
 SETTINGS = Settings(task=Task(classes=("normal", "tumor")))
 

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from extraction import measure
 from make_slide import write_slide
+from processes import HCFT, measure
 
-HCFT = [sys.executable, "-m", "napari_hcft.cli"]
 VIEW = """
 import sys, time, napari
 from pathlib import Path
@@ -34,12 +33,15 @@ def time_cohort(folder: Path, count: int, width: int, height: int) -> None:
     for index in range(count):
         os.link(folder / "one.svs", folder / "slides" / f"s{index}.svs")
     (folder / "labels.csv").write_text("slide_id,label\n" + "".join(f"s{i},{i % 2}\n" for i in range(count)))
-    seconds, memory, _ = measure(
+    made = measure(
         [*HCFT, "init", folder / "study", "--slides", folder / "slides", "--labels", folder / "labels.csv"]
     )
-    _, viewer_memory, shown = measure([sys.executable, "-c", VIEW, folder / "study"])
-    print(f"{count:5} slides of {width} x {height}: init {seconds:.1f} s, {memory:.2f} GB;", end=" ")
-    print(f"on screen in {shown.strip()} s, {viewer_memory:.2f} GB", flush=True)
+    shown = measure([sys.executable, "-c", VIEW, folder / "study"])
+    print(
+        f"{count:5} slides of {width} x {height}: init {made.seconds:.1f} s, {made.gigabytes:.2f} GB;",
+        end=" ",
+    )
+    print(f"on screen in {shown.output.strip()} s, {shown.gigabytes:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

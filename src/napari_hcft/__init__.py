@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from napari_hcft.errors import HcftError
     from napari_hcft.slides import open_slide
-    from napari_hcft.workflow.extraction import extract
+    from napari_hcft.workflow.encoding import extract
     from napari_hcft.workflow.filters import PatchFilter
     from napari_hcft.workflow.prediction import load_model
     from napari_hcft.workflow.study import Study
@@ -18,7 +18,7 @@ _HOMES = {
     "HcftError": "errors",
     "PatchFilter": "workflow.filters",
     "Study": "workflow.study",
-    "extract": "workflow.extraction",
+    "extract": "workflow.encoding",
     "load_model": "workflow.prediction",
     "open_slide": "slides",
 }

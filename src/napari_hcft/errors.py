@@ -13,16 +13,22 @@ class SlideError(HcftError):
     """One slide cannot be used. The others in its batch can."""
 
     def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{path}: {cause}")
+        super().__init__(path, cause)  # As given, so that it can be pickled.
+
+    def __str__(self) -> str:
+        return "{}: {}".format(*self.args)
 
 
 class BatchError(HcftError):
     """Some slides failed. The work on all the others is finished and saved."""
 
     def __init__(self, failures: list[SlideError], total: int) -> None:
-        headline = f"{len(failures)} of {total} slides failed; the work on the others is saved."
-        super().__init__(bulleted(headline, failures) if total > 1 else str(failures[0]))
-        self.failures = failures
+        super().__init__(failures, total)
+        self.failures, self._total = failures, total
+
+    def __str__(self) -> str:
+        headline = f"{len(self.failures)} of {self._total} slides failed; the work on the others is saved."
+        return bulleted(headline, self.failures) if self._total > 1 else str(self.failures[0])
 
 
 def bulleted(headline: str, items: Iterable[object]) -> str:

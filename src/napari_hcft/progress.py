@@ -13,9 +13,11 @@ class Stage(StrEnum):
     SELECT = "Selecting patches"
     GATHER = "Reading patches"
     TUNE = "Fine-tuning the encoder"
+    REFIT = "Fitting the patch classifier"
     ENCODE = "Encoding patches"
     HEAD = "Training the head"
     SCORE = "Scoring slides"
+    COMPARE = "Running the comparison"
     EXPORT = "Exporting"
 
 

@@ -32,7 +32,8 @@ Auxiliary = Literal["none", "cdne", "divdis", "pseudo-label"]
 Method = Literal["hcft", "bcl", "wsi-ft"]
 DatasetName = Literal["camelyon16", "bracs", "tcga-lung"]
 Recipe = Literal["default", "paper"]
-Precision = Literal["auto", "float32"]
+Precision = Literal["auto", "float32", "int8"]
+StudyPrecision = Literal["auto", "int8"]
 
 
 class Section(BaseModel):
@@ -122,6 +123,8 @@ class EncoderSettings(Section):
     """The network that turns a patch into features: a preset, a timm model, or a folder that holds one."""
     weights: str | None = None
     """A local weights file, to use instead of downloading."""
+    precision: StudyPrecision = "auto"
+    """int8 encodes twice as fast on an x86 CPU. Its features cannot be mixed with others."""
     imported_width: int | None = Field(None, ge=2, le=16_384)
     """Set if another tool made the features: how many it made per patch."""
 
@@ -142,6 +145,8 @@ class HeadSettings(TrainingSettings):
     """The network that turns a slide's features into its class."""
     centred: bool = False
     """Subtract the mean training patch from the features. The head then learns faster and steadier."""
+    averaged: bool = False
+    """Keep the mean of the weights over an epoch, not its last step's. The seed then matters less."""
     max_patches: int = Field(50_000, ge=2, le=2_000_000)
     """A training step on a larger slide sees this many of its patches, drawn anew each time."""
     auxiliary: Auxiliary = "none"
@@ -180,6 +185,12 @@ class SelectionSettings(Section):
     """Use the second clustering to confirm hard negatives and find more."""
     cleaning: bool = True
     """Drop confident patches whose cluster belongs to another class."""
+    probe: bool = False
+    """Rank patches by linear classifiers that never saw their slide, instead of by the head."""
+    purity: float = Field(0, ge=0, lt=1)
+    """Keep only as many of a slide's positives as can be expected to be this pure. 0 keeps them all."""
+    ordinary: bool = False
+    """Also take patches from all over the normal slides, beside the hard negatives."""
     outscore: float = Field(0, ge=0, lt=1)
     """An HC-FT positive must outscore this share of the patches on slides without its class."""
     wsi_ft_count: int = Field(512, ge=1, le=10_000)
@@ -189,6 +200,16 @@ class SelectionSettings(Section):
 class TuningSettings(TrainingSettings):
     batch_size: int | None = Field(None, ge=2, le=4096)
     """Patches per step. If not set, its authors' own."""
+    one_cycle: bool = False
+    """Warm up to a higher rate, cool down to none by the last epoch, and keep the last weights."""
+    balanced: bool = False
+    """Show every patch label equally often."""
+    stain_jitter: bool = False
+    """Vary each patch's stains and turn it by right angles, instead of the paper's changes."""
+    warm_start: bool = False
+    """Start from the patch classifier that a quick round would give, instead of a random one."""
+    last_stages: int = Field(0, ge=0, le=100)
+    """A convolutional network is tuned in only this many of its stages. 0 tunes them all."""
     last_blocks: int = Field(2, ge=1, le=100)
     """A transformer is tuned in only this many of its blocks."""
 
@@ -208,6 +229,8 @@ class EncoderSpec(Section):
     drops_last_stage: bool = False
     swiglu: bool = False
     appends_mean_token: bool = False
+    int8: bool = False
+    """Whether it encodes in 8-bit integers, and so on a CPU."""
     imported_from: str = ""
     """The encoder that another tool used. There is then no network, only features of `imported_width`."""
     imported_width: int = Field(0, ge=0, le=16_384)
@@ -230,13 +253,19 @@ class ModelSpec(Section):
     round: int = Field(ge=0)
     centred: bool
     has_patch_classifier: bool
+    quick_rounds: int = Field(0, ge=0)
+    """How many of the rounds up to this one left the encoder alone."""
+
+    @property
+    def tunings(self) -> int:
+        return self.round - self.quick_rounds
 
 
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**31)
     """On one machine, the same seed gives the same results."""
     rounds: int = Field(4, ge=0, le=100)
-    """The last round that `hcft run` makes, unless told otherwise."""
+    """How many full rounds `hcft run` makes after round 0, unless told otherwise."""
     task: Task
     patches: PatchSettings = PatchSettings()
     encoder: EncoderSettings = EncoderSettings()
@@ -257,7 +286,7 @@ class Settings(Section):
             }
         return values
 
-    def model_spec(self, encoder: EncoderSpec, round: int) -> ModelSpec:
+    def model_spec(self, encoder: EncoderSpec, round: int, quick_rounds: int = 0) -> ModelSpec:
         return ModelSpec(
             task=self.task,
             patches=self.patches,
@@ -266,15 +295,31 @@ class Settings(Section):
             round=round,
             centred=self.head.centred,
             has_patch_classifier=round > 0 and self.selection.method != "wsi-ft",
+            quick_rounds=quick_rounds,
         )
 
 
 # What each recipe sets. Whatever is not set is as its authors published it.
 RECIPES: dict[Recipe, dict[str, Any]] = {
     "default": {
-        "head": {"centred": True},
-        "selection": {"outscore": 0.97},
-        "tuning": {"max_epochs": 6, "patience": 3},
+        "rounds": 2,
+        "head": {"centred": True, "averaged": True, "patience": 10},
+        "selection": {
+            "base_count": 20,
+            "clusters": 20,
+            "cleaning": False,
+            "probe": True,
+            "purity": 0.9,
+            "ordinary": True,
+        },
+        "tuning": {
+            "max_epochs": 5,
+            "one_cycle": True,
+            "balanced": True,
+            "stain_jitter": True,
+            "warm_start": True,
+            "last_stages": 2,
+        },
     },
     "paper": {},
 }
@@ -307,10 +352,10 @@ def listed(typed: str) -> list[str]:
     return [item.strip() for item in typed.split(",") if item.strip()]
 
 
-def parse_choices(lines: Iterable[str]) -> dict[str, list[str]]:
-    """Reads lines such as "name=a,b"."""
+def parse_choices(lines: Iterable[str] | str) -> dict[str, list[str]]:
+    """Reads lines such as "name=a,b", or one text with semicolons between them."""
     choices = {}
-    for line in lines:
+    for line in filter(str.strip, lines.split(";")) if isinstance(lines, str) else lines:
         name, _, values = line.partition("=")
         if not (name.strip() and listed(values)):
             raise HcftError(f"'{line}' is not of the form name=value,value.")

@@ -67,8 +67,9 @@ def show_intake(study: "Study", intake: "Intake") -> None:
     say(f"Next: {command('run', study.path)}")
 
 
-def _round_name(number: int, best: int | None) -> str:
-    return f"{number} (best)" if number == best else str(number)
+def _round_name(number: int, quick: bool, best: int | None) -> str:
+    notes = ", ".join(["quick"] * quick + ["best"] * (number == best))
+    return f"{number} ({notes})" if notes else str(number)
 
 
 def _show_outdated(reasons: dict[int, list[str]]) -> None:
@@ -85,7 +86,7 @@ def show_status(study: "Study", status: "Status") -> None:
     for made in status.rounds:
         patches = made.record.tuning.summary if made.record.tuning else "(frozen encoder)"
         scores = (made.val.auc, made.val.accuracy) if made.val else (None, None)
-        rows.append([_round_name(made.round, status.best_round), *scores, patches])
+        rows.append([_round_name(made.round, made.record.quick, status.best_round), *scores, patches])
     if rows:
         _table(["Round", "Val AUC", "Val accuracy", "Tuned on"], rows)
     _show_outdated({made.round: made.outdated for made in status.rounds})
@@ -98,6 +99,7 @@ def show_status(study: "Study", status: "Status") -> None:
         say(f"Round {len(status.rounds)} is running.")
     elif status.awaiting_review:
         say(f"Round {status.unfinished_round} has selected its patches.\nReview: {view}\nGo on: {run}")
+        say(f"Or see the effect of your verdicts in seconds: {run} --quick")
     elif status.unfinished_round is not None:
         say(f"Round {status.unfinished_round} was interrupted. Resume it with: {run}")
     elif not rows:
@@ -108,6 +110,7 @@ def print_status_json(study: "Study", status: "Status") -> None:
     rounds = [
         {
             "round": made.round,
+            "quick": made.record.quick,
             "val": made.val and asdict(made.val),
             "tuned_on": made.record.tuning and made.record.tuning.patches,
             "outdated": made.outdated,
@@ -130,7 +133,7 @@ def show_evaluation(evaluation: "Evaluation", *, intervals: bool = True) -> None
                 auc = f"{result.auc:.3f} ({bounds[0]:.2f}-{bounds[1]:.2f})" if bounds else result.auc
                 rows.append(
                     [
-                        _round_name(made.round, evaluation.best_round),
+                        _round_name(made.round, made.quick, evaluation.best_round),
                         split,
                         slides,
                         result.accuracy,

@@ -18,6 +18,10 @@ StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study's folder."
 Slides = Annotated[list[Path], Argument(metavar="SLIDE...", help="Slide files, or folders of them.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write into.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Devices = Annotated[str, Option(help="auto, cpu, cuda or mps; or several GPUs, as in cuda:0,cuda:1, or all.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A dask scheduler whose workers share the study's folders.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Mpp = Annotated[float, Option(help=MPP_HELP)]
 PatchSize = Annotated[int, Option(help=PatchSettings.model_fields["size"].description)]

@@ -31,10 +31,12 @@ from napari_hcft.cli.options import (
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.settings import (
     DatasetName,
+    EncoderSettings,
     HeadName,
     HeadSettings,
     Method,
     Recipe,
+    StudyPrecision,
     TaskKind,
     listed,
     parse_choices,
@@ -91,6 +93,9 @@ def init(
     patch_size: PatchSize = PATCHES.size,
     encoder: Encoder = ENCODER.name,
     weights: Weights = None,
+    precision: Annotated[
+        StudyPrecision, Option(help=EncoderSettings.model_fields["precision"].description)
+    ] = "auto",
     head: Annotated[HeadName, Option(help=HeadSettings.model_fields["name"].description)] = HEAD.name,
     cdne: Annotated[bool, Option("--cdne", help="Train the head with the CDNE loss too.")] = False,
     method: Annotated[Method, Option(help="How rounds tune the encoder.")] = "hcft",
@@ -124,7 +129,7 @@ def init(
             settings={
                 "seed": seed,
                 "patches": {"size": patch_size} | ({} if mpp is None else {"mpp": mpp}),
-                "encoder": {"name": encoder, "weights": weights},
+                "encoder": {"name": encoder, "weights": weights, "precision": precision},
                 "head": {"name": head, "auxiliary": "cdne" if cdne else "none"},
                 "selection": {"method": method},
             },

@@ -11,6 +11,7 @@ from napari_hcft.cli.options import (
     ENCODER,
     PATCHES,
     Device,
+    Devices,
     Encoder,
     Mpp,
     Out,
@@ -55,15 +56,17 @@ def extract(
     patch_size: PatchSize = PATCHES.size,
     encoder: Encoder = ENCODER.name,
     weights: Weights = None,
-    precision: Annotated[Precision, Option(help="auto is the fastest that the device has.")] = "auto",
+    precision: Annotated[
+        Precision, Option(help="auto is the device's fastest float. int8 is twice as fast on a CPU.")
+    ] = "auto",
     slide_mpp: SlideMpp = None,
-    device: Device = "auto",
+    device: Devices = "auto",
 ) -> None:
     """Write each slide's patch features to an HDF5 file."""
-    from napari_hcft.workflow import extraction
+    from napari_hcft.workflow import encoding
 
     with progress_bars() as progress:
-        written = extraction.extract(
+        written = encoding.extract(
             slides,
             out,
             mpp=mpp,
@@ -93,7 +96,7 @@ def export(
     splits: Annotated[list[Split] | None, Option("--split")] = None,
     reviewed_only: Annotated[bool, Option("--reviewed-only", help="Only patches with a verdict.")] = False,
     pseudonyms: Pseudonyms = False,
-    device: Device = "auto",
+    device: Devices = "auto",
 ) -> None:
     """Export labelled patches, heatmaps or features. Filters can be repeated."""
     from napari_hcft.workflow.study import Study

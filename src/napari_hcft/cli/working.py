@@ -8,9 +8,10 @@ from typer import Option
 from napari_hcft.cli import display
 from napari_hcft.cli.bars import progress_bars
 from napari_hcft.cli.options import (
-    Device,
+    Devices,
     Json,
     Pseudonyms,
+    Scheduler,
     StudyPath,
 )
 from napari_hcft.errors import HcftError
@@ -25,16 +26,28 @@ def run(
     rounds: Annotated[
         int | None, Option(help="Work until this round exists. [default: from study.toml]")
     ] = None,
+    quick: Annotated[
+        bool, Option("--quick", help="Learn from the selection and verdicts on stored features, in seconds.")
+    ] = False,
     redo_from: Annotated[int | None, Option(help="Replace this round and all after it.")] = None,
     review: Annotated[bool, Option("--review", help="Stop when a round has selected its patches.")] = False,
-    device: Device = "auto",
+    device: Devices = "auto",
+    scheduler: Scheduler = None,
 ) -> None:
     """Run rounds, resuming whatever was begun. Round 0 uses the frozen encoder."""
     from napari_hcft.workflow.study import Study
 
     opened = Study(study)
     with progress_bars() as progress:
-        opened.run(rounds, redo_from=redo_from, review=review, device=device, progress=progress)
+        opened.run(
+            rounds,
+            quick=quick,
+            redo_from=redo_from,
+            review=review,
+            device=device,
+            scheduler=scheduler,
+            progress=progress,
+        )
     display.show_status(opened, opened.status())
 
 
@@ -52,13 +65,16 @@ def evaluate(
     all_rounds: Annotated[
         bool, Option("--all-rounds", help="Test every round, not just 0 and the best.")
     ] = False,
-    device: Device = "auto",
+    device: Devices = "auto",
+    scheduler: Scheduler = None,
 ) -> None:
     """Show each round's results on the validation and test slides."""
     from napari_hcft.workflow.study import Study
 
     with progress_bars() as progress:
-        evaluation = Study(study).evaluate(all_rounds=all_rounds, device=device, progress=progress)
+        evaluation = Study(study).evaluate(
+            all_rounds=all_rounds, device=device, scheduler=scheduler, progress=progress
+        )
     (display.print_evaluation_json if json else display.show_evaluation)(evaluation)
 
 
@@ -66,7 +82,7 @@ def report(
     study: StudyPath,
     out: Annotated[Path | None, Option(metavar="FILE", help="[default: STUDY/report.html]")] = None,
     pseudonyms: Pseudonyms = False,
-    device: Device = "auto",
+    device: Devices = "auto",
 ) -> None:
     """Write one self-contained HTML page about a study."""
     from napari_hcft.workflow.study import Study
@@ -90,7 +106,8 @@ def compare(
     rounds: Annotated[int | None, Option(help="[default: from study.toml]")] = None,
     pick: Annotated[Literal["best", "last"], Option(help="Which of a run's rounds is tested.")] = "best",
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: in STUDY/comparisons]")] = None,
-    device: Device = "auto",
+    device: Devices = "auto",
+    scheduler: Scheduler = None,
 ) -> None:
     """Compare heads, encoders, methods and settings."""
     from napari_hcft.workflow.study import Study
@@ -108,6 +125,7 @@ def compare(
             rounds=rounds,
             pick=pick,
             device=device,
+            scheduler=scheduler,
             progress=progress,
         )
     display.show_comparison(comparison)

@@ -18,6 +18,7 @@ from qtpy.QtWidgets import (
 
 from napari_hcft.errors import HcftError
 from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.machines_form import MachinesForm
 from napari_hcft.gui.parts import (
     Meter,
     button,
@@ -79,7 +80,7 @@ class CompareDock(Dock):
         self.settings = QLineEdit(placeholderText="head.auxiliary=none,cdne; selection.clusters=5,10")
         self.start_button = button("Compare", "Finished runs are kept, and reused", self._start, primary=True)
         self._cancel_button = button("Cancel", "Stop now. Compare again to resume.", self._worker.cancel)
-        self._meter = Meter()
+        self._meter, self.machines = Meter(), MachinesForm()
         self.table = QTableWidget(
             showGrid=False, minimumHeight=220, editTriggers=QTableWidget.EditTrigger.NoEditTriggers
         )
@@ -100,6 +101,7 @@ class CompareDock(Dock):
             text("Every combination is run. Where nothing is ticked, the study's own choice is used."),
             *(heading("Heads"), self.heads, heading("Ways to tune the encoder"), self.methods),
             *(form({"Seeds": self.seeds, "Rounds": self.rounds}), folded("Advanced", panel(form(advanced)))),
+            folded("Where to run", self.machines),
             *(row(self.start_button, self._cancel_button), self._meter, self._outcome, None),
         )
         self._page = self.add_page(scrolling(layout))
@@ -112,7 +114,7 @@ class CompareDock(Dock):
     def _start(self) -> None:
         self.dismiss_problem()
         try:
-            settings = parse_choices(filter(str.strip, self.settings.text().split(";")))
+            settings = parse_choices(self.settings.text())
         except HcftError as error:
             self.show_problem(str(error))
             return
@@ -122,7 +124,11 @@ class CompareDock(Dock):
             "methods": self.methods.ticked,
             "encoders": listed(self.encoders.text()),
         }
-        self._worker.start(partial(self.snapshot.study.compare, settings=settings, **counts, **names))
+        self._worker.start(
+            partial(
+                self.snapshot.study.compare, settings=settings, **counts, **names, **self.machines.values()
+            )
+        )
         self._meter.wait()
         self._show_running(True)
 

@@ -54,6 +54,11 @@ def button(title: str, hint: str, action: Callable[[], object], *, primary: bool
     return made
 
 
+def quick_round_button(action: Callable[[], object]) -> QPushButton:
+    hint = "Learn new heatmaps from the chosen patches and your verdicts, in seconds"
+    return button("Quick round", hint, action)
+
+
 def swatch(colour: str) -> QIcon:
     square = QPixmap(10, 10)
     square.fill(QColor(colour))

@@ -66,5 +66,5 @@ def _widget(name: str, field: FieldInfo) -> Any:
     line = LineEdit(
         value="" if field.default is None else field.default, **common
     )  # A spin box would round 5e-5.
-    line.native.setPlaceholderText("as published")
+    line.native.setPlaceholderText("automatic")
     return line

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,8 @@ class Workbench(QObject):
     """Follows `study_opened`, and anything that changes the folder, the command included."""
     slide_leaving = Signal()
     slide_changed = Signal()
+    round_wanted = Signal(int)
+    """Asks for a round's heatmaps to be shown."""
     problem = Signal(str)
 
     def __init__(self, viewer: napari.Viewer, window: Any) -> None:
@@ -88,6 +91,11 @@ class Workbench(QObject):
             self.problem.emit("Work is running. Cancel it, or let it finish, before opening a study.")
         else:
             self.background.run(lambda: Snapshot.read(path), self._on_opened)
+
+    def run_rounds(self, **options: Any) -> None:
+        """Start `Study.run` with these options."""
+        assert self.snapshot
+        self.rounds.start(partial(self.snapshot.study.run, **options))
 
     def refresh(self) -> None:
         if known := self.snapshot:

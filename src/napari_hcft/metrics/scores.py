@@ -32,20 +32,23 @@ class Scores:
 
     @property
     def heatmaps(self) -> list[Heatmap]:
-        return [
-            kind for kind in Heatmap if kind != Heatmap.PATCH_CLASSIFIER or self.patch_classifier is not None
+        """Those that it has, the default first."""
+        return [Heatmap.PATCH_CLASSIFIER] * (self.patch_classifier is not None) + [
+            Heatmap.PROBABILITY,
+            Heatmap.ATTENTION,
         ]
 
     def confidence(self, slide_class: int) -> Floats:
         """The logarithm of attention times probability (Eq. 7 of the HC-FT paper)."""
         return self.log_attention[:, slide_class] + self.log_probability[:, slide_class]
 
-    def heatmap(self, shown_class: int, kind: Heatmap = Heatmap.PROBABILITY) -> NDArray[np.floating]:
+    def heatmap(self, shown_class: int, kind: Heatmap | str | None = None) -> NDArray[np.floating]:
         """One value from 0 to 1 per patch. Attention is relative to the slide's most attended patch."""
+        kind = Heatmap(kind or self.heatmaps[0])
         if kind == Heatmap.ATTENTION:
             return np.exp(self.log_attention[:, shown_class] - self.log_attention[:, shown_class].max())
         if kind == Heatmap.PROBABILITY:
             return np.exp(self.log_probability[:, shown_class], dtype=float)
         if self.patch_classifier is None:
-            raise ValueError("Only a fine-tuned model has a patch classifier.")
+            raise ValueError("This model has no patch classifier: they come with round 1.")
         return self.patch_classifier[:, shown_class]

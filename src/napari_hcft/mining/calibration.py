@@ -4,39 +4,78 @@ K_t takes the same number of patches whatever a lesion's size, so a small lesion
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from napari_hcft.mining.clusters import Features
+from napari_hcft.mining.confidence import most_confident
 from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.selection import Selection
-from napari_hcft.settings import Task
+from napari_hcft.settings import SelectionSettings, Task
+
+Evidence = tuple[int, Features]
+"""A slide's class, and its patches' scores for every class."""
 
 
-def bars(
-    probabilities: Sequence[Features], labels: Sequence[int], task: Task, share: float
-) -> dict[int, float]:
-    """For each lesion class, the probability that this share of known negatives stays under."""
-    slides = list(zip(probabilities, labels, strict=True))
-    return {
-        lesion: float(
-            np.quantile(
-                np.concatenate([p[:, lesion] for p, label in slides if task.impossible(label, lesion)]), share
-            )
-        )
-        for lesion in task.lesions
-    }
+def rarity(scores: Features, negatives: Features) -> Features:
+    """The share of the sorted `negatives` that score at least as high: a p-value."""
+    return (1 - np.searchsorted(negatives, scores) / len(negatives)).astype(np.float32)
 
 
-def above_bars(selection: Selection, probabilities: Sequence[Features], bar: dict[int, float]) -> Selection:
-    """Drop the positives that do not reach their class's bar. `probabilities` has one array per bag."""
-    patches = zip(selection.pool.bag, selection.pool.patch, selection.label, strict=True)
-    weak = np.array(
-        [label in bar and probabilities[bag][patch, label] < bar[label] for bag, patch, label in patches]
-    )
-    return replace(
-        selection,
-        label=np.where(weak, DROPPED, selection.label),
-        reason=np.where(weak, Reason.UNREMARKABLE, selection.reason),
-    )
+def false_shares(rarities: Features, patch_count: int) -> Features:
+    """For each patch, the share of false positives to expect if its slide is cut off just below it.
+
+    These are Benjamini and Hochberg's adjusted p-values. `rarities` may leave out a slide's duller patches.
+    """
+    order = np.argsort(rarities, kind="stable")
+    expected = rarities[order] * patch_count / np.arange(1, len(order) + 1)
+    shares = np.empty(len(order), np.float32)
+    shares[order] = np.minimum.accumulate(expected[::-1])[::-1].clip(max=1)
+    return shares
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    negatives: dict[int, list[Features]]
+    """For each lesion class, the sorted scores of patches that cannot be of it, per group of slides."""
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[Evidence]], task: Task) -> Self:
+        def negatives(lesion: int) -> list[Features]:
+            known = [[s[:, lesion] for own, s in group if task.impossible(own, lesion)] for group in groups]
+            return [np.sort(np.concatenate(scores)) for scores in known if scores]
+
+        return cls({lesion: negatives(lesion) for lesion in task.lesions})
+
+    def rarities(self, slide: Evidence) -> Features:
+        """For the slide's own class. The strictest group decides."""
+        own, scores = slide
+        by_group = [rarity(scores[:, own], negatives) for negatives in self.negatives.get(own, ())]
+        return np.max([np.zeros(len(scores), np.float32), *by_group], axis=0)
+
+
+def calibrated(
+    selection: Selection, slides: Sequence[Evidence], yardstick: Yardstick, settings: SelectionSettings
+) -> tuple[Selection, Features]:
+    """Drop the positives that do not stand out. Also returns each patch's false share.
+
+    If nothing of a class stands out, each of its slides keeps its best patch: its label says it has one.
+    """
+    pool, label, reason = selection.pool, selection.label.copy(), selection.reason.copy()
+    rare, false, score = np.zeros((3, len(label)), np.float32)
+    rows_of = [np.flatnonzero(pool.bag == index) for index in range(len(slides))]
+    for (own, scores), rows in zip(slides, rows_of, strict=True):
+        rarities, patches = yardstick.rarities((own, scores)), pool.patch[rows]
+        rare[rows], score[rows] = rarities[patches], scores[patches, own]
+        false[rows] = false_shares(rarities, len(rarities))[patches]
+    weak = (rare > 1 - settings.outscore) | (false > 1 - settings.purity)
+    for lesion in yardstick.negatives:
+        positive = selection.label == lesion
+        label[positive & weak], reason[positive & weak] = DROPPED, Reason.UNREMARKABLE
+        if lesion not in label:
+            for rows in (rows[positive[rows]] for rows in rows_of):
+                best = rows[most_confident(score[rows], 1)]
+                label[best], reason[best] = lesion, Reason.BEST_OF_SLIDE
+    return replace(selection, label=label, reason=reason), false

@@ -27,6 +27,11 @@ class Clustering:
             distances[:, self.owners == NOBODY] = np.inf
         return distances.argmin(axis=1), distances.min(axis=1)
 
+    def distances(self, features: Features, clusters: Indices) -> Features:
+        """From each patch to the centre of the cluster given for it."""
+        squared = squared_distances(features, self.centres)[np.arange(len(features)), clusters]
+        return np.sqrt(squared.clip(min=0))
+
 
 def squared_distances(points: Features, others: Features) -> Features:
     lengths = np.einsum("ij,ij->i", points, points)

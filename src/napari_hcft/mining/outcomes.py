@@ -20,6 +20,8 @@ class Reason(IntEnum):
     UNCONFIRMED = 6
     LEAST_CONFIDENT = 7
     UNREMARKABLE = 8
+    ORDINARY = 9
+    BEST_OF_SLIDE = 10
 
     @property
     def explanation(self) -> str:
@@ -35,6 +37,8 @@ _EXPLANATIONS = {
     Reason.MIXED_CLUSTER: "The model is confident in it, but its cluster belongs to no class.",
     Reason.LEAST_CONFIDENT: "It is among the patches that the model cares least about.",
     Reason.UNREMARKABLE: "It is among its slide's best, but slides without the class have as good.",
+    Reason.ORDINARY: "Its slide is normal, so it is too.",
+    Reason.BEST_OF_SLIDE: "No patch of this class stands out. This is only its slide's best.",
     Reason.UNCONFIRMED: "It was a candidate hard negative, but the second clustering disagreed.",
 }
 

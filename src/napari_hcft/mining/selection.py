@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from napari_hcft.mining.clusters import NOBODY, Clustering, Features, Indices, cluster
-from napari_hcft.mining.confidence import most_confident
-from napari_hcft.mining.outcomes import judge_candidate, judge_confident
+from napari_hcft.mining.confidence import evenly, most_confident
+from napari_hcft.mining.outcomes import DROPPED, Reason, judge_candidate, judge_confident
 from napari_hcft.settings import SelectionSettings, Task
 
 
@@ -19,7 +19,7 @@ class Bag:
 
     label: int
     confidence: NDArray[np.floating]
-    """Log attention plus log probability, for the slide's own class."""
+    """Ranks the patches. In the paper, log attention plus log probability, for the slide's own class."""
     quota: int
     """K_t: how many patches take the slide's label, and the most that may be mined from it."""
     read_features: Callable[[], Features]
@@ -37,7 +37,9 @@ class Pool:
     features: Features
 
     @classmethod
-    def taken(cls, index: int, bag: Bag, patches: Indices, features: Features, *, confident: bool) -> Self:
+    def taken(
+        cls, index: int, bag: Bag, patches: Indices, features: Features, *, confident: ArrayLike
+    ) -> Self:
         count = len(patches)
         return cls(
             np.full(count, index), patches, np.full(count, bag.label), np.full(count, confident), features
@@ -87,6 +89,32 @@ def select_held_out(
     """Label validation slides' patches by the training slides' clusters, which they do not move."""
     pool = _with_candidates(_confident(bags), bags, trained.first, task, settings)
     return _judged(pool, trained.first, trained.second, task, settings)
+
+
+def with_ordinary(selection: Selection, bags: Sequence[Bag]) -> Selection:
+    """Add K_t patches from all over each normal slide, and keep all that was dropped there: it is normal."""
+    pool, pools = selection.pool, [selection.pool]
+    for index, bag in enumerate(bags):
+        if bag.label == 0:
+            patches = evenly(
+                np.setdiff1d(np.arange(len(bag.confidence)), pool.patch[pool.bag == index]), bag.quota
+            )
+            pools.append(Pool.taken(index, bag, patches, bag.read_features()[patches], confident=False))
+    joined = Pool.joined(pools)
+    added = joined.features[len(pool.bag) :]
+    label, reason = (
+        np.pad(old, (0, len(added)), constant_values=DROPPED) for old in (selection.label, selection.reason)
+    )
+    ordinary = (joined.slide_class == 0) & (label == DROPPED)
+    return Selection(
+        joined,
+        selection.first,
+        selection.second,
+        np.r_[selection.first_cluster, selection.first.nearest(added)[0]],
+        np.r_[selection.second_cluster, selection.second.nearest(added)[0]],
+        np.where(ordinary, 0, label),
+        np.where(ordinary, Reason.ORDINARY, reason),
+    )
 
 
 def _confident(bags: Sequence[Bag]) -> Pool:

@@ -101,7 +101,7 @@ class AuxiliaryLoss(nn.Module):
         return [branch for branch in self.branches if isinstance(branch, Cdne)]
 
     def forward(self, hidden: Tensor, label: int) -> Tensor:
-        total = hidden.new_zeros(())
+        total, hidden = hidden.new_zeros((), dtype=torch.float32), hidden.float() if self.branches else hidden
         for lesion, branch in zip(self._lesions, self.branches, strict=True):
             assert isinstance(branch, Branch)
             if len(hidden) > 1 and label == lesion:  # One patch has no spread.

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from napari_hcft.metrics.scores import Floats, Scores
+from napari_hcft.mining.linear import Linear
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads import HEADS
@@ -34,8 +35,26 @@ class Classifier(nn.Module):
     def note_typical(self, features: Floats) -> None:
         self.typical_features.copy_(torch.from_numpy(features.mean(axis=0)))
 
-    def head_input(self, features: Floats) -> Floats:
-        return features - self.typical_features.numpy() if self.spec.centred else features
+    def with_new_patch_classifier(self) -> "Classifier":
+        """The next round's networks, if that round is quick."""
+        spec = self.spec
+        changes = {
+            "round": spec.round + 1,
+            "quick_rounds": spec.quick_rounds + 1,
+            "has_patch_classifier": True,
+        }
+        following = Classifier(spec.model_copy(update=changes), self.encoder)
+        following.head, following.typical_features = self.head, self.typical_features
+        return following
+
+    def set_patch_classifier(self, linear: Linear) -> None:
+        assert self.patch_classifier
+        self.patch_classifier.load_state_dict({name: torch.from_numpy(v) for name, v in vars(linear).items()})
+
+    def head_input(self, features: Floats, *, in_place: bool = False) -> Floats:
+        if not self.spec.centred:
+            return features
+        return np.subtract(features, self.typical_features.numpy(), out=features if in_place else None)
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}

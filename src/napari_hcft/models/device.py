@@ -40,15 +40,28 @@ class Device:
         pixels = _BATCH_PIXELS.get(self.place.type, _CPU_BATCH_PIXELS_PER_THREAD * torch.get_num_threads())
         return max(1, pixels // side**2)
 
+    @property
+    def spare_bytes(self) -> int:
+        """How much may be kept on the device, to save reading it again. A CPU has the system's disk cache."""
+        return torch.cuda.mem_get_info(self.place)[0] // 2 if self.place.type == "cuda" else 0
+
+    def staging(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Room for pixels. For CUDA it is pinned, so that readers fill what the GPU copies from."""
+        if self.place.type == "cuda":
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
+        return np.empty(shape, np.uint8)
+
     def upload(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(array)
         if self.place.type == "cuda":
             return tensor.pin_memory().to(self.place, non_blocking=True)
         return tensor.to(self.place)
 
-    def mixed_precision(self) -> torch.autocast:
+    def mixed_precision(self, enabled: bool = True) -> torch.autocast:
         """For training. float16 would need loss scaling, so devices without bfloat16 train in float32."""
-        return torch.autocast(self.place.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        return torch.autocast(
+            self.place.type, torch.bfloat16, enabled=enabled and self.dtype == torch.bfloat16
+        )
 
     @contextmanager
     def seeded(self, *key: int) -> Iterator[None]:
@@ -59,9 +72,13 @@ class Device:
             yield
 
 
+def every_gpu() -> list[str]:
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+
 def choose_device(name: str = "auto", precision: Precision = "auto") -> Device:
     available = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    numbered = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    numbered = every_gpu()
     if name not in ("auto", *available, *numbered):
         raise HcftError(f"This machine has no device '{name}'. It has: {', '.join(available + numbered)}.")
     place = torch.device(available[0] if name == "auto" else name)

@@ -1,15 +1,18 @@
 """The network that turns a patch into features."""
 
 from hashlib import sha256
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import timm
 import torch
+from safetensors.torch import load_file, save
 from timm.layers import SwiGLUPacked
 from timm.models import ResNet, group_parameters
 from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
+from napari_hcft.files import writing
 from napari_hcft.settings import EncoderSpec
 
 _MAX_CNN_SIDE = 224
@@ -81,6 +84,24 @@ class Encoder(nn.Module):
         for group in ordered[: blocks[-count:][0]]:
             for parameter in group:
                 parameter.requires_grad = False
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen layers keep their batch-norm statistics too."""
+        super().train(mode)
+        for module in self.modules():
+            if any(not parameter.requires_grad for parameter in module.parameters(recurse=False)):
+                module.training = False
+        return self
+
+    def save(self, path: Path) -> None:
+        with writing(path) as temporary:
+            temporary.write_bytes(save({name: t.cpu().contiguous() for name, t in self.state_dict().items()}))
+
+    @classmethod
+    def load(cls, spec: EncoderSpec, path: Path) -> Self:
+        encoder = cls(spec)
+        encoder.load_state_dict(load_file(path))
+        return encoder
 
     def key(self) -> str:
         """A name that changes whenever a weight does."""

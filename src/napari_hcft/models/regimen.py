@@ -74,6 +74,10 @@ class Regimen:
     batch_size: int = 1
     """In patches, for an encoder."""
     max_gradient_norm: float | None = None
+    averaged: bool = False
+    """Whether an epoch ends with the mean of the weights after each of its steps."""
+    keeps_last: bool = False
+    """Whether the last epoch counts as the best, as in a schedule that cools down."""
 
     def under(self, settings: BaseModel) -> Self:
         """With the values that the user has set in place of the authors'."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import huggingface_hub
@@ -14,6 +15,7 @@ from napari_hcft.errors import HcftError, did_you_mean
 from napari_hcft.models.device import choose_device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.presets import PRESETS, Preset
+from napari_hcft.models.quantised import check_quantisable
 from napari_hcft.settings import EncoderSettings, EncoderSpec, validated
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
@@ -23,6 +25,14 @@ _PREFIXES = ("", "module.", "encoder.network.", "backbone.", "model.")
 
 def find_preset(settings: EncoderSettings) -> Preset:
     """A preset, or one made from the `config.json` of a timm model in a folder or on the hub."""
+    preset = _named(settings)
+    if settings.precision != "int8":
+        return preset
+    check_quantisable(preset.spec)
+    return replace(preset, spec=preset.spec.model_copy(update={"int8": True}))
+
+
+def _named(settings: EncoderSettings) -> Preset:
     name = settings.name
     if settings.imported_width:
         return Preset(

@@ -1,7 +1,6 @@
 """A PNG or JPEG picture, as a slide with one level and no pixel size."""
 
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +22,11 @@ class PictureSlide(Slide):
     def close(self) -> None:
         self._picture = None
 
-    def read_boxes(self, level: int, corners: Coords, width: int, height: int) -> Iterator[Pixels]:
+    def fill(self, boxes: Pixels, level: int, corners: Coords, shrink: int = 1) -> None:
         with self._loading:
             try:
                 self._picture = picture = self._picture or Image.open(self.path).convert("RGBA")
             except OSError as error:
                 raise SlideError(self.path, f"cannot be decoded ({error}).") from error
-        for x, y in corners.tolist():
-            yield on_glass(np.asarray(picture.crop((x, y, x + width, y + height))))
+        for box, (x, y) in zip(boxes, corners.tolist(), strict=True):
+            box[:] = on_glass(np.asarray(picture.crop((x, y, x + box.shape[1], y + box.shape[0]))))

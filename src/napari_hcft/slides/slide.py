@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,10 @@ MAX_UNTILED_PIXELS = 170_000_000
 _BLOCK_SIDE = 4096
 _LEVEL_TOLERANCE = 1.01
 _FORGIVEN_TILES, _FORGIVEN_SHARE = 4, 0.01
+
+
+def _room(shape: tuple[int, ...]) -> Pixels:
+    return np.empty(shape, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,15 @@ class Slide(ABC):
         """Where the scanned area starts. QuPath counts its coordinates from here."""
 
     @abstractmethod
-    def read_boxes(self, level: int, corners: Coords, width: int, height: int) -> Iterator[Pixels]:
-        """Equal boxes in the pixels of `level`. Boxes that share a stored tile share its decoding."""
+    def fill(self, boxes: Pixels, level: int, corners: Coords, shrink: int = 1) -> None:
+        """Read equal boxes of `level`. Those that share a stored tile share its decoding.
+
+        `shrink` is one of `shrinks(level)`, and `corners` are in pixels of the shrunken level.
+        """
+
+    def shrinks(self, level: int) -> tuple[int, ...]:
+        """The factors by which a level can be shrunk while it is decoded, for less than decoding it whole."""
+        return (1,)
 
     @abstractmethod
     def close(self) -> None: ...
@@ -85,7 +96,9 @@ class Slide(ABC):
 
     def read_region(self, x: int, y: int, width: int, height: int, *, level: int = 0) -> Pixels:
         """A box whose corner and size are in the pixels of `level`."""
-        return next(self.read_boxes(level, np.array([[x, y]]), width, height))
+        box = _room((1, height, width, 3))
+        self.fill(box, level, np.array([[x, y]]))
+        return box[0]
 
     def read_reduced(self, x: int, y: int, width: int, height: int, *, level: int, factor: int) -> Pixels:
         """A box of `level` shrunk `factor` times, in bounded memory. The box is in shrunken pixels."""
@@ -121,7 +134,13 @@ class Slide(ABC):
         return patches
 
     def stream_patches(
-        self, coords: Coords, span: int, size: int, *, readers: int = 1
+        self,
+        coords: Coords,
+        span: int,
+        size: int,
+        *,
+        readers: int = 1,
+        allocate: Callable[[tuple[int, ...]], Pixels] = _room,
     ) -> Iterator[tuple[NDArray[np.intp], Pixels]]:
         """Like `read_patches`, one block at a time, while threads read the next blocks.
 
@@ -131,10 +150,16 @@ class Slide(ABC):
         downsample = self.levels[level].downsample
         corners = np.rint(coords / downsample).astype(np.int64)
         side = max(1, round(span / downsample))
+        shrink = max(
+            n for n in self.shrinks(level) if n == 1 or (side == n * size and not (corners % n).any())
+        )
+        corners, side = corners // shrink, side // shrink
 
         def read(rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], Pixels]:
-            patches = np.empty((len(rows), size, size, 3), np.uint8)
-            for patch, box in zip(patches, self.read_boxes(level, corners[rows], side, side), strict=True):
+            patches = allocate((len(rows), size, size, 3))
+            boxes = patches if side == size else _room((len(rows), side, side, 3))
+            self.fill(boxes, level, corners[rows], shrink)
+            for patch, box in zip(patches, boxes, strict=True) if side != size else ():
                 patch[:] = _resized(box, size)
             return rows, patches
 
@@ -176,8 +201,6 @@ def _blocks(corners: Coords, most: int) -> Iterator[NDArray[np.intp]]:
 
 
 def _resized(box: Pixels, size: int) -> Pixels:
-    if len(box) == size:
-        return box
     picture = Image.fromarray(box)
     if len(box) % size == 0:
         return np.asarray(picture.reduce(len(box) // size))

@@ -3,18 +3,18 @@
 import re
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-from tifffile import PHOTOMETRIC, PLANARCONFIG, RESUNIT, TiffFile, TiffPage
+from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, RESUNIT, TiffFile, TiffPage
 
 from napari_hcft.errors import SlideError
 from napari_hcft.slides.slide import GLASS, MAX_UNTILED_PIXELS, Coords, Pixels, Slide, on_glass
 
-_TILE_CACHE_BYTES = 64 * 2**20
 _MICRONS_PER_RESOLUTION_UNIT = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000}
 _MICRONS_PER_OME_UNIT = {"nm": 1e-3, "µm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
@@ -41,23 +41,35 @@ class TiffSlide(Slide):
     def close(self) -> None:
         self._file.close()
 
-    def read_boxes(self, level: int, corners: Coords, width: int, height: int) -> Iterator[Pixels]:
+    def shrinks(self, level: int) -> tuple[int, ...]:
         page = self._pages[level]
-        tile_width, tile_height = _tile_size(page)
+        plain_jpeg = (
+            page.compression == COMPRESSION.JPEG
+            and page.is_tiled
+            and page.planarconfig == PLANARCONFIG.CONTIG
+            and (page.samplesperpixel, page.bitspersample) == (3, 8)
+        )
+        return (1, 2, 4, 8) if plain_jpeg else (1,)
 
-        @lru_cache(max(2, _TILE_CACHE_BYTES // (tile_width * tile_height * 3)))
-        def tile_at(left: int, top: int) -> Pixels | None:
-            return self._decode(page, left // tile_width, top // tile_height)
+    def fill(self, boxes: Pixels, level: int, corners: Coords, shrink: int = 1) -> None:
+        """Tile by tile, so that each is copied while it is in the processor's cache, and then let go."""
+        page, (height, width) = self._pages[level], boxes.shape[1:3]
+        tile_width, tile_height = (side // shrink for side in _tile_size(page))
+        right, bottom = -(-page.imagewidth // shrink), -(-page.imagelength // shrink)
+        pieces = defaultdict(list)
+        for box, (x, y) in zip(boxes, corners.tolist(), strict=True):
+            if min(x, y, right - x - width, bottom - y - height) < 0:
+                box[:] = GLASS
+            across = list(_overlaps(x, width, tile_width, right))
+            for row, box_rows, tile_rows in _overlaps(y, height, tile_height, bottom):
+                for column, box_columns, tile_columns in across:
+                    pieces[row, column].append((box[box_rows, box_columns], (tile_rows, tile_columns)))
+        for (row, column), wanted in sorted(pieces.items()):
+            tile = self._decode(page, column, row, shrink)
+            for piece, part in wanted:
+                piece[:] = GLASS if tile is None else tile[part]
 
-        for x, y in corners.tolist():
-            box = np.full((height, width, 3), GLASS, np.uint8)
-            for top, box_rows, tile_rows in _overlaps(y, height, tile_height, page.imagelength):
-                for left, box_columns, tile_columns in _overlaps(x, width, tile_width, page.imagewidth):
-                    if (tile := tile_at(left, top)) is not None:
-                        box[box_rows, box_columns] = tile[tile_rows, tile_columns]
-            yield box
-
-    def _decode(self, page: TiffPage, column: int, row: int) -> Pixels | None:
+    def _decode(self, page: TiffPage, column: int, row: int, shrink: int) -> Pixels | None:
         """One tile as 8-bit RGB, or None if the scanner left it out, or it is damaged."""
         planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
         per_plane = len(page.dataoffsets) // planes
@@ -65,7 +77,7 @@ class TiffSlide(Slide):
         try:
             if not page.databytecounts[first]:
                 return None
-            parts = [self._decode_segment(page, first + plane * per_plane) for plane in range(planes)]
+            parts = [self._decode_segment(page, first + plane * per_plane, shrink) for plane in range(planes)]
         except OSError as error:
             raise SlideError(self.path, f"can no longer be read ({error}).") from error
         except (RuntimeError, ValueError, IndexError):
@@ -76,13 +88,24 @@ class TiffSlide(Slide):
             samples = (samples >> (page.bitspersample - 8)).astype(np.uint8)
         return on_glass(samples) if samples.shape[-1] == 4 else samples
 
-    def _decode_segment(self, page: TiffPage, index: int) -> np.ndarray:
+    def _decode_segment(self, page: TiffPage, index: int, shrink: int) -> np.ndarray:
         with self._file_lock:
             self._file.filehandle.seek(page.dataoffsets[index])
             data = self._file.filehandle.read(page.databytecounts[index])
+        if shrink > 1:
+            return _shrunken_jpeg(page, data, shrink)
         samples, _, _ = page.decode(data, index, jpegtables=page.jpegtables)
         assert samples is not None
         return samples[0]
+
+
+def _shrunken_jpeg(page: TiffPage, data: bytes, shrink: int) -> Pixels:
+    """libjpeg can leave out the fine detail. Of our libraries, only Pillow asks it to."""
+    whole = page.jpegtables[:-2] + data[2:] if page.jpegtables else data
+    # Aperio stores plain RGB without saying so in the tile, where a JFIF header would mean YCbCr.
+    colours = "RGB" if page.photometric == PHOTOMETRIC.RGB and not page.is_jfif else ""
+    size = (page.tilewidth // shrink, page.tilelength // shrink)
+    return np.asarray(Image.frombytes("RGB", size, whole, "jpeg", "RGB", colours, shrink, 0))
 
 
 def check_whole(path: Path, file: TiffFile) -> None:
@@ -103,11 +126,11 @@ def _tile_size(page: TiffPage) -> tuple[int, int]:
 
 
 def _overlaps(start: int, length: int, tile: int, limit: int) -> Iterator[tuple[int, slice, slice]]:
-    """Along one axis: each tile's start, and the part it shares with a box, in the box and in the tile."""
+    """Along one axis: each tile's number, and the part it shares with a box, in the box and in the tile."""
     first, last = max(start, 0), min(start + length, limit)
     for edge in range(first // tile * tile, last if first < last else 0, tile):
         low, high = max(first, edge), min(last, edge + tile)
-        yield edge, slice(low - start, high - start), slice(low - edge, high - edge)
+        yield edge // tile, slice(low - start, high - start), slice(low - edge, high - edge)
 
 
 def _pyramid(file: TiffFile) -> list[TiffPage]:

@@ -1,6 +1,5 @@
 """Scanners' own formats (NDPI, MRXS, Philips, Ventana, Leica, DICOM), read with OpenSlide."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,11 +24,11 @@ class VendorSlide(Slide):
     def close(self) -> None:
         self._file.close()
 
-    def read_boxes(self, level: int, corners: Coords, width: int, height: int) -> Iterator[Pixels]:
+    def fill(self, boxes: Pixels, level: int, corners: Coords, shrink: int = 1) -> None:
         # OpenSlide divides by its own downsample; any other would make it blur between pixels.
         locations = np.rint(corners * self._downsamples[level]).astype(int)
-        for x, y in locations.tolist():
-            yield self._read(level, x, y, width, height)
+        for box, (x, y) in zip(boxes, locations.tolist(), strict=True):
+            box[:] = self._read(level, x, y, box.shape[1], box.shape[0])
 
     def _read(self, level: int, x: int, y: int, width: int, height: int) -> Pixels:
         # One bad tile spoils a handle for good, and for every thread, so only a fresh one's failure counts.

@@ -1,7 +1,7 @@
 """A slide's features and scores: HDF5 files with one row per patch, in the layout that other tools read."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -36,14 +36,14 @@ def creating_hdf5(path: Path) -> Iterator[h5py.File]:
 
 
 def write_features(
-    path: Path, grid: Grid, blocks: FeatureBlocks, *, encoder: str, width: int, key: str
+    path: Path, grid: Grid, blocks: FeatureBlocks, *, encoder: str, precision: str, width: int, key: str
 ) -> None:
     """Write blocks as they come, so that memory does not grow with the slide."""
     with creating_hdf5(path) as file:
         _write_grid(file, grid)
         file.attrs["key"] = key
         features = file.create_dataset("features", (len(grid), width), np.float32)
-        features.attrs["encoder"] = encoder
+        features.attrs.update(encoder=encoder, precision=precision)
         for rows, block in blocks:
             features[rows] = block
 
@@ -55,6 +55,13 @@ def has_features(path: Path, key: str) -> bool:
             return bool(file.attrs.get("key") == key)
     except OSError:
         return False
+
+
+def stored_precision(path: Path) -> str | None:
+    """What a file's features were computed in, if we wrote it."""
+    with suppress(OSError, KeyError), open_hdf5(path) as file:
+        return str(file["features"].attrs.get("precision", "float")) if "key" in file.attrs else None
+    return None
 
 
 def read_features(path: Path) -> Floats:

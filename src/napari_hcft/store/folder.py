@@ -26,6 +26,7 @@ class StudyFolder:
         self.config = path / "study.toml"
         self.entries = path / "slides.csv"
         self.verdicts = path / "verdicts"
+        self.runs = path / "comparisons" / "runs"
         self.contact_sheets = path / "contact-sheets"
         self.tissue = TissueStore(self._shared)
         self._failures = path / "failures.json"
@@ -59,9 +60,13 @@ class StudyFolder:
         """Remove round `first` and all after it, latest first, so that a crash leaves no gap."""
         started = list(takewhile(lambda folder: folder.path.exists(), map(self.round, count(first))))
         for folder in reversed(started):
-            if folder.number and (key := folder.encoder_key()):
-                shutil.rmtree(self.features(key, frozen=False), ignore_errors=True)
+            self.discard_features(folder)
             shutil.rmtree(folder.path.rename(folder.path.with_name(temporary_name())))
+
+    def discard_features(self, folder: RoundFolder) -> None:
+        """Remove the features of the encoder that a round tuned, if it tuned one."""
+        if (tuning := folder.read_tuning()) and not tuning.quick:
+            shutil.rmtree(self.features(tuning.encoder_key, frozen=False), ignore_errors=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -47,6 +47,8 @@ class Training(BaseModel):
     """For an encoder, the number of training patches with each label."""
     verdicts: list[str] = []
     """For an encoder, the ids of the verdicts that were in force."""
+    quick: bool = False
+    """Whether only the patch classifier learnt. The encoder and the head are then the parent's."""
 
     @property
     def summary(self) -> str:
@@ -67,6 +69,10 @@ class Record(BaseModel):
     finished: datetime
     device: str
     versions: dict[str, str]
+
+    @property
+    def quick(self) -> bool:
+        return bool(self.tuning and self.tuning.quick)
 
 
 class SlidePrediction(BaseModel):
@@ -110,9 +116,8 @@ class RoundFolder:
     def read_predictions(self) -> dict[str, SlidePrediction]:
         return read_json(self.predictions, Predictions).slides if self.predictions.exists() else {}
 
-    def encoder_key(self) -> str | None:
-        """The name of the features that this round's own encoder made, if it has one."""
-        return read_json(self.tuning, Training).encoder_key if self.tuning.exists() else None
+    def read_tuning(self) -> Training | None:
+        return read_json(self.tuning, Training) if self.tuning.exists() else None
 
     def read_projection(self) -> Projection:
         with np.load(self.projection) as arrays:

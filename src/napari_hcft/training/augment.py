@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 _LUMA = (0.299, 0.587, 0.114)
+# The optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston, 2001).
+_STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
 
 
 @dataclass(frozen=True)
@@ -14,12 +17,24 @@ class Augmentation:
     """Flips, and at most this much of each other change, on images whose values run from 0 to 1."""
 
     degrees: float
+    """With 0, patches are turned by right angles, which blurs nothing."""
     brightness_and_contrast: float
     saturation: float = 0
     cropped_area: float = 0
+    stain: float = 0
+    """The logarithm of a factor on each stain's strength, and of another on them all."""
 
     def __call__(self, images: Tensor) -> Tensor:
-        return self._recoloured(self._moved(images))
+        images = self._moved(images) if self.degrees else _turned(images)
+        return self._recoloured(self._restained(images) if self.stain else images)
+
+    def _restained(self, images: Tensor) -> Tensor:
+        _, stains, unmixing = _constants(images.device)
+        strengths = (_uniform(images, self.stain, 3) + _uniform(images, self.stain, 1)).exp()
+        mixing = unmixing @ strengths.diag_embed() @ stains + _uniform(images, self.stain / 4, 3, 3)
+        pixels = images.permute(0, 2, 3, 1)
+        absorbed = pixels.clamp_min(1 / 255).log_().flatten(1, 2) @ mixing
+        return absorbed.exp_().view(pixels.shape).permute(0, 3, 1, 2).clamp_(max=1)
 
     def _moved(self, images: Tensor) -> Tensor:
         angle = _uniform(images, math.radians(self.degrees))
@@ -34,18 +49,30 @@ class Augmentation:
 
     def _recoloured(self, images: Tensor) -> Tensor:
         reaches = (self.brightness_and_contrast, self.brightness_and_contrast, self.saturation)
-        brightness, contrast, saturation = (
-            1 + _uniform(images, reach).view(-1, 1, 1, 1) for reach in reaches
-        )
+        brightness, contrast, saturation = (1 + _uniform(images, reach, 1, 1, 1) for reach in reaches)
         images = (images * brightness).clamp_(0, 1)
-        grey = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+        grey = (images * _constants(images.device)[0]).sum(1, keepdim=True)
         images = torch.lerp(grey, images, saturation)
         return torch.lerp(grey.mean((2, 3), keepdim=True), images, contrast).clamp_(0, 1)
 
 
 STRONG = Augmentation(degrees=30, brightness_and_contrast=0.5, saturation=0.5)
+STAINS = Augmentation(degrees=0, brightness_and_contrast=0.2, saturation=0.2, stain=0.3)
 GENTLE = Augmentation(degrees=180, brightness_and_contrast=0.2, cropped_area=0.3)
 
 
-def _uniform(images: Tensor, reach: float) -> Tensor:
-    return ((2 * torch.rand(len(images)) - 1) * reach).to(images.device)
+@cache
+def _constants(place: torch.device) -> list[Tensor]:
+    """Made once, since a copy to a GPU would stall every step."""
+    stains = torch.tensor(_STAINS)
+    return [each.to(place) for each in (torch.tensor(_LUMA).view(3, 1, 1), stains, stains.inverse())]
+
+
+def _turned(images: Tensor) -> Tensor:
+    for change in (lambda x: x.flip(2), lambda x: x.flip(3), lambda x: x.mT):
+        images = torch.where(_uniform(images, 1, 1, 1, 1) < 0, images, change(images))
+    return images
+
+
+def _uniform(images: Tensor, reach: float, *shape: int) -> Tensor:
+    return (2 * torch.rand(len(images), *shape, device=images.device) - 1) * reach

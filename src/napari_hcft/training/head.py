@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.models.auxiliary import AuxiliaryLoss, Cdne
+from napari_hcft.models.device import Device
 from napari_hcft.models.heads.base import Head, cross_entropy
 from napari_hcft.models.heads.bottleneck import Bottleneck
 from napari_hcft.models.regimen import Regimen, one_cycle
@@ -17,6 +18,8 @@ from napari_hcft.progress import Epoch, Stage
 from napari_hcft.settings import HeadSettings, Task
 from napari_hcft.training.loop import Course, Learner, Session, train
 
+# Below this many patches, bfloat16 costs more in conversions than it saves.
+_LARGE_BAG = 512
 _CDNE_STATISTICS = Regimen(learning_rate=3e-4, weight_decay=0, schedule=partial(one_cycle, warm_up=0.05))
 
 
@@ -31,6 +34,21 @@ class Fit:
     epochs: list[Epoch]
     diagnostics: dict[str, np.ndarray]
     """With CDNE, `spread` (epoch, slide, branch) and `centres` (first and best epoch, slide, branch, 128)."""
+
+
+class _Shelf:
+    """Keeps bags on a GPU while it has room, since copying one there takes longer than a step on it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._room = device, device.spare_bytes
+        self._kept: dict[LabelledBag, Tensor] = {}
+
+    def features(self, bag: LabelledBag) -> Tensor:
+        if (features := self._kept.get(bag)) is None:
+            features = self._device.upload(bag.read_features())
+            if features.nbytes <= self._room:
+                self._kept[bag], self._room = features, self._room - features.nbytes
+        return features
 
 
 class _CdneDiary(nn.Module):
@@ -48,6 +66,7 @@ class _CdneDiary(nn.Module):
 
     def note(self, epoch: int, slide: int, hidden: Tensor) -> None:
         for index, branch in enumerate(self._branches):
+            hidden = hidden.float()
             self.spread[epoch, slide, index] = branch.spread(hidden, branch.centre).mean()
             self.centres[min(epoch, 1) :, slide, index] = branch.embed(hidden.mean(0))
 
@@ -65,21 +84,27 @@ def fit_head(
     diary = _CdneDiary(auxiliary.cdne, regimen.max_epochs, len(validation))
     model = nn.ModuleList([head, auxiliary, diary]).to(device.place)
 
+    shelf = _Shelf(device)
+
+    def precision(features: Tensor) -> torch.autocast:
+        return device.mixed_precision(head.bears_bfloat16 and len(features) >= _LARGE_BAG)
+
     def losses() -> Iterator[Tensor]:
         for index in torch.randperm(len(training)).tolist():
-            features, label = training[index].read_features(), training[index].label
+            features, label = shelf.features(training[index]), training[index].label
             if len(features) > settings.max_patches:
-                features = features[
-                    torch.randperm(len(features))[: settings.max_patches].sort().values.numpy()
-                ]
-            reading = head(device.upload(features))
-            yield head.loss(reading, label) + auxiliary(reading.hidden, label)
+                features = features[torch.randperm(len(features))[: settings.max_patches].sort().values]
+            with precision(features):
+                reading = head(features)
+                loss = head.loss(reading, label)
+            yield loss + auxiliary(reading.hidden, label)
 
     def validation_loss(epoch: int) -> float:
         """Of the prediction alone, so that it means the same for every head and auxiliary loss."""
         each = []
         for index, bag in enumerate(validation):
-            reading = head(device.upload(bag.read_features()))
+            with precision(features := shelf.features(bag)):
+                reading = head(features)
             diary.note(epoch, index, reading.hidden)
             each.append(cross_entropy(reading.slide_logits, bag.label))
         return torch.stack(each).mean().item()

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -79,6 +80,11 @@ def train(course: Course, session: Session) -> list[Epoch]:
     def weights() -> dict[str, Tensor]:
         return {name: tensor.clone() for name, tensor in model.state_dict().items() if name not in frozen}
 
+    def best_epoch() -> int:
+        if regimen.keeps_last or not epochs:
+            return max(0, len(epochs) - 1)
+        return int(np.argmin([epoch.validation_loss for epoch in epochs]))
+
     epochs: list[Epoch] = []
     best: dict[str, Tensor] = {}
     if session.checkpoint.exists():
@@ -88,16 +94,21 @@ def train(course: Course, session: Session) -> list[Epoch]:
             learner.optimizer.load_state_dict(state)
         epochs, best = [Epoch(*losses) for losses in saved["epochs"]], saved["best"]
     saved_at = time.monotonic()
-    while len(epochs) < (end := min(regimen.max_epochs, _best_epoch(epochs) + 1 + regimen.patience)):
+    while len(epochs) < (end := min(regimen.max_epochs, best_epoch() + 1 + regimen.patience)):
         try:
             with session.device.seeded(*session.seed, len(epochs)):
-                epochs.append(_run_epoch(course, session, tuple(epochs), end))
+                training_loss, average = _run_epoch(course, session, tuple(epochs), end)
+                with _swapped(average), torch.no_grad():
+                    model.eval()
+                    epochs.append(Epoch(training_loss, course.validation_loss(len(epochs))))
+                    if best_epoch() == len(epochs) - 1:
+                        best = weights()
         except torch.OutOfMemoryError:
             # A smaller batch would be another training, so that choice is the user's.
             size = "head.max_patches" if course.stage == Stage.HEAD else "tuning.batch_size (or wsi_ft_count)"
             raise HcftError(f"{course.stage} ran out of GPU memory. Lower {size}, and run again.") from None
-        if _best_epoch(epochs) == len(epochs) - 1:
-            best = weights()
+        if not math.isfinite(sum(astuple(epochs[-1]))):
+            raise HcftError(f"{course.stage} diverged. Lower its learning rate in study.toml.")
         if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
             optimizers = [learner.optimizer.state_dict() for learner in course.learners]
             state = {"model": weights(), "best": best, "optimizers": optimizers}
@@ -108,9 +119,15 @@ def train(course: Course, session: Session) -> list[Epoch]:
     return epochs
 
 
-def _run_epoch(course: Course, session: Session, earlier: tuple[Epoch, ...], end: int) -> Epoch:
+def _run_epoch(
+    course: Course, session: Session, earlier: tuple[Epoch, ...], end: int
+) -> tuple[float, dict[Tensor, Tensor]]:
+    """Returns the training loss and, if the regimen averages, each parameter's mean."""
     course.model.train()
     regimen, history, losses = course.regimen, [epoch.validation_loss for epoch in earlier], []
+    average: dict[Tensor, Tensor] = {
+        p: p.detach().clone() for p in course.model.parameters() if regimen.averaged
+    }
     for index, loss in enumerate(course.losses()):
         position = len(earlier) + index / course.count
         (loss / regimen.slides_per_step).backward()
@@ -120,17 +137,21 @@ def _run_epoch(course: Course, session: Session, earlier: tuple[Epoch, ...], end
                 learner.step(position / regimen.max_epochs, history)
             if loss.is_cpu and index % _STEPS_BETWEEN_FLUSHES == 0:
                 _flush_vanishing(learner.optimizer)
+        for parameter, mean in average.items():
+            mean.lerp_(parameter.detach(), 1 / len(losses))
         session.report(Progress(course.stage, position, end, epochs=earlier))
-    course.model.eval()
-    with torch.no_grad():
-        epoch = Epoch(torch.stack(losses).mean().item(), course.validation_loss(len(earlier)))
-    if not math.isfinite(epoch.training_loss + epoch.validation_loss):
-        raise HcftError(f"{course.stage} diverged. Lower its learning rate in study.toml.")
-    return epoch
+    return torch.stack(losses).mean().item(), average
 
 
-def _best_epoch(epochs: list[Epoch]) -> int:
-    return int(np.argmin([epoch.validation_loss for epoch in epochs])) if epochs else 0
+@contextmanager
+def _swapped(values: dict[Tensor, Tensor]) -> Iterator[None]:
+    """Within the block, these parameters have these values."""
+    own = {parameter: parameter.data for parameter in values}
+    for parameter, value in values.items():
+        parameter.data = value
+    yield
+    for parameter, value in own.items():
+        parameter.data = value
 
 
 @torch.no_grad()

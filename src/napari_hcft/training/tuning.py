@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads.bottleneck import BareClam
-from napari_hcft.models.regimen import Regimen, constant, stepped
+from napari_hcft.models.regimen import Regimen, constant, one_cycle, stepped
 from napari_hcft.progress import Epoch, Stage
-from napari_hcft.settings import Method, Settings
-from napari_hcft.training.augment import GENTLE, STRONG, Augmentation
+from napari_hcft.settings import Method, Settings, TuningSettings
+from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.loop import Course, Learner, Session, train
 
 Rows = NDArray[np.intp]
@@ -34,6 +34,16 @@ REGIMENS: dict[Method, Regimen] = {
         schedule=partial(stepped, at=(15 / 30, 25 / 30), factor=0.1),
     ),
 }
+_ONE_CYCLE = Regimen(
+    learning_rate=3e-4,
+    weight_decay=1e-4,
+    max_epochs=5,
+    batch_size=32,
+    optimizer=partial(torch.optim.AdamW, fused=True),
+    schedule=partial(one_cycle, warm_up=0.2),
+    keeps_last=True,
+)
+_WATCHED_BATCHES = 10
 _WSI_FT_HEAD_RATE = 1e-4
 
 
@@ -58,11 +68,16 @@ def tune_encoder(
     settings: Settings,
     session: Session,
 ) -> list[Epoch]:
-    encoder, regimen = classifier.encoder, REGIMENS[settings.selection.method].under(settings.tuning)
+    encoder, tuning, on_patches = classifier.encoder, settings.tuning, classifier.patch_classifier is not None
+    regimen = (_ONE_CYCLE if tuning.one_cycle and on_patches else REGIMENS[settings.selection.method]).under(
+        tuning
+    )
     if encoder.is_transformer:
-        encoder.train_only_last(settings.tuning.last_blocks)
+        encoder.train_only_last(tuning.last_blocks)
+    elif stages := tuning.last_stages if on_patches else 1:
+        encoder.train_only_last(stages, stages=True)
     if classifier.patch_classifier is not None:
-        objective = _on_patches(encoder, classifier.patch_classifier, regimen, session)
+        objective = _on_patches(encoder, classifier.patch_classifier, regimen, tuning, session)
     else:
         objective = _on_bags(classifier, regimen, session)
 
@@ -71,6 +86,8 @@ def tune_encoder(
 
     def validation_loss(epoch: int) -> float:
         batches = objective.batches(validation, False)
+        if regimen.keeps_last:  # The loss decides nothing, and a sample is enough for its curve.
+            batches = batches[:: -(-len(batches) // _WATCHED_BATCHES)]
         return float(np.mean([objective.loss(validation, batch).item() for batch in batches]))
 
     count = len(objective.batches(training, False))
@@ -104,17 +121,25 @@ def _placed(encoder: Encoder, top: nn.Module, session: Session) -> nn.Module:
 
 
 def _on_patches(
-    encoder: Encoder, patch_classifier: nn.Module, regimen: Regimen, session: Session
+    encoder: Encoder,
+    patch_classifier: nn.Module,
+    regimen: Regimen,
+    settings: TuningSettings,
+    session: Session,
 ) -> _Objective:
-    model = _placed(encoder, patch_classifier, session)
+    model, augment = _placed(encoder, patch_classifier, session), STAINS if settings.stain_jitter else STRONG
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:
+        order = np.arange(len(patches))
+        if shuffle:
+            order = (_balanced(patches.labels) if settings.balanced else order)[
+                torch.randperm(len(order)).numpy()
+            ]
         # Near-equal batches: a last one of a single patch would upset batch norm.
-        order = torch.randperm(len(patches)).numpy() if shuffle else np.arange(len(patches))
         return np.array_split(order, math.ceil(len(patches) / regimen.batch_size))
 
     def loss(patches: LabelledPatches, batch: Rows) -> Tensor:
-        features = _encoded(encoder, patches, batch, STRONG if model.training else None, session)
+        features = _encoded(encoder, patches, batch, augment if model.training else None, session)
         return nn.functional.cross_entropy(
             patch_classifier(features), session.device.upload(patches.labels[batch])
         )
@@ -122,13 +147,24 @@ def _on_patches(
     return _Objective(model, [Learner(model.parameters(), regimen)], batches, loss)
 
 
+def _balanced(labels: NDArray[np.int64]) -> Rows:
+    """As many rows as there are, each label equally often. A row repeats only when its label runs out."""
+    kinds = np.unique(labels)
+    shares = np.array_split(np.arange(len(labels)), len(kinds))
+    groups = [np.flatnonzero(labels == kind) for kind in kinds]
+    return np.concatenate(
+        [
+            np.resize(rows[torch.randperm(len(rows)).numpy()], len(share))
+            for rows, share in zip(groups, shares, strict=True)
+        ]
+    )
+
+
 def _on_bags(classifier: Classifier, regimen: Regimen, session: Session) -> _Objective:
     """A fresh head and the encoder's last stage learn the slide's label together."""
     encoder = classifier.encoder
     with session.device.seeded(*session.seed):
         head = BareClam(encoder.width, classifier.spec.task)
-    if not encoder.is_transformer:
-        encoder.train_only_last(1, stages=True)
     model = _placed(encoder, head, session)
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:

@@ -118,7 +118,10 @@ def draft_study(
             [config.features / entry.features for entry in intake.entries], chosen.patches
         )
         config = replace(
-            config, settings=validated(Settings, values | {"rounds": 0, "encoder": encoder}, "Settings")
+            config,
+            settings=validated(
+                Settings, values | {"rounds": min(chosen.rounds, 1), "encoder": encoder}, "Settings"
+            ),
         )
     return Draft(source, config, intake, _whole(masks))
 

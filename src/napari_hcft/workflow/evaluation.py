@@ -35,7 +35,7 @@ class SplitResult:
     patch_auc: float | None
     """Of the default heatmap, unsmoothed and pooled over slides. None without annotations."""
     patches: dict[str, PatchMetrics] | None
-    """By heatmap."""
+    """By heatmap, the default first."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class PseudoLabels:
 @dataclass(frozen=True)
 class RoundResult:
     round: int
+    quick: bool
     val: SplitResult | None
     test: SplitResult | None
     pseudo_labels: PseudoLabels | None
@@ -71,6 +72,7 @@ def evaluate(state: State, status: Status, tested: Collection[int]) -> Evaluatio
     results = [
         RoundResult(
             made.round,
+            made.record.quick,
             split_result(state, made, Split.VAL, truth),
             split_result(state, made, Split.TEST, truth) if made.round in tested else None,
             pseudo_labels(state, made, truth),
@@ -104,7 +106,7 @@ def split_result(state: State, made: RoundStatus, split: Split, truth: Truth) ->
         confusion=confusion(classes, probability.argmax(axis=1), len(task.classes)).tolist(),
         intervals=intervals(classes, probability, patients.tolist()),
         gain_over_round_0=gain,
-        patch_auc=patches[Heatmap.PROBABILITY].auc if patches else None,
+        patch_auc=next(iter(patches.values())).auc if patches else None,
         patches=patches or None,
     )
 

@@ -21,13 +21,15 @@ from napari_hcft.slides import Slide
 from napari_hcft.store.bags import read_scores
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.workflow.batch import each_slide, each_slide_in_threads
-from napari_hcft.workflow.extraction import TiledSlide
+from napari_hcft.workflow.encoding import INT8_SUFFIX
 from napari_hcft.workflow.filters import PatchFilter
+from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.names import Names
 from napari_hcft.workflow.review import Review
 from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.running import encode_roster
 from napari_hcft.workflow.state import State
+from napari_hcft.workflow.tiling import TiledSlide
 
 Result = TypeVar("Result")
 
@@ -85,16 +87,17 @@ class Export:
             self._each(scored_slides, write)
         return len(scored_slides) * len(classes)
 
-    def features(self, round: RoundFolder, layout: Layout, device: str) -> int:
+    def features(self, round: RoundFolder, layout: Layout, machines: Machines) -> int:
         """Slides that the round has not encoded yet are encoded first."""
         from napari_hcft.models.tensor_files import write_tensor
 
         settings = round.read_record().plan.settings
         # A tuned encoder must not pass for the one that it came from.
         encoder = file_name(Path(settings.encoder.name).name) + f"-hcft{round.number}" * bool(round.number)
+        encoder += INT8_SUFFIX * (settings.encoder.precision == "int8")
         with writing_folder(self.out) as folder:
             roster = Roster(self.state, self._whole_slides(), settings.patches, self.report)
-            model, _ = encode_roster(self.state, round, roster, device, self.report)
+            model, _ = encode_roster(self.state, round, roster, machines, self.report)
             _refuse(roster.outcome.failures)
 
             def write(tiled: TiledSlide, _: object) -> None:

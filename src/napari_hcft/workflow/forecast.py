@@ -45,7 +45,9 @@ class Survey:
         """For finishing every round up to `last`, and testing the one that turns out best."""
         bags = self.patch_counts[Split.TRAIN] + self.patch_counts[Split.VAL]
         tests = sum(self.patch_counts[Split.TEST])
-        numbers = range(len(status.rounds), last + 1)
+        # Rounds on imported features are quick, and cost next to nothing.
+        numbers = range(len(status.rounds), (last if self.encode_seconds else 0) + 1)
+        quick_rounds = sum(made.record.quick for made in status.rounds)
         head_epochs = len(status.rounds[-1].record.head.epochs) if status.rounds else _USUAL_HEAD_EPOCHS
         head_steps = min(head_epochs, settings.head.max_epochs or head_epochs) * _effort(
             self.patch_counts, lambda count: 1
@@ -53,12 +55,14 @@ class Survey:
         tuning_epochs = min(
             settings.tuning.max_epochs or _USUAL_TUNING_EPOCHS, 2 * (settings.tuning.patience or 10)
         )
-        # Hard negatives add about half to the confident patches, and cleaning drops about a third.
+        # Hard and ordinary negatives add a little more to the confident patches than is dropped of them.
         tuned = [
             1.2
             * _effort(
                 self.patch_counts,
-                lambda count, t=n - 1: confident_count(count, t, settings.selection.base_count),
+                lambda count, t=n - 1 - quick_rounds: confident_count(
+                    count, t, settings.selection.base_count
+                ),
             )
             for n in numbers
             if n

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from napari_hcft.cohort.entries import Split
+from napari_hcft.errors import HcftError
 from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.slides import open_slide
@@ -23,9 +24,17 @@ def tuning_set(reviewed: pd.DataFrame, *, by_slide: bool = False) -> pd.DataFram
     patches = reviewed.assign(label=reviewed["slide_class"] if by_slide else label)[
         (label != DROPPED) & (reviewed["split"] != Split.TEST)
     ]
-    return patches[["split", "slide", "y", "x", "label"]].sort_values(
+    return patches[["split", "slide", "y", "x", "label", "source"]].sort_values(
         ["split", "slide", "y", "x"], ignore_index=True
     )
+
+
+def check_teachable(training: pd.DataFrame, round: int) -> None:
+    if training["label"].nunique() < 2:
+        raise HcftError(
+            f"Round {round} has too few patches left to learn from. "
+            "Label some in the Review dock, or raise selection.base_count."
+        )
 
 
 def gather(patches: pd.DataFrame, size: int, roster: Roster, file: IO[bytes], report: Reporter) -> Pixels:

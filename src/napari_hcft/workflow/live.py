@@ -9,9 +9,9 @@ from napari_hcft.progress import Progress, Stage
 from napari_hcft.slides import open_slide
 from napari_hcft.slides.tissue import detect_tissue
 from napari_hcft.store.bags import ScoredSlide
-from napari_hcft.workflow.extraction import TiledSlide
 from napari_hcft.workflow.prediction import Model, Point
 from napari_hcft.workflow.state import State
+from napari_hcft.workflow.tiling import TiledSlide
 
 
 @dataclass(frozen=True)

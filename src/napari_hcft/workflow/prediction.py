@@ -19,10 +19,11 @@ from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.batch import Advance, each_slide, each_slide_in_threads, named_slides
-from napari_hcft.workflow.extraction import TiledSlide, feature_blocks, tile_slides
+from napari_hcft.workflow.encoding import feature_blocks
 from napari_hcft.workflow.importing import check_kinship
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import read_status
+from napari_hcft.workflow.tiling import TiledSlide, tile_slides
 
 if TYPE_CHECKING:
     from napari_hcft.models.classifier import Classifier
@@ -88,7 +89,7 @@ class Model:
         def predict_one(name: str, advance: Advance) -> Prediction:
             slide, extractor = tiled.results[name], self._networks[1]
             features = np.empty((len(slide), extractor.width), np.float32)
-            for rows, block in feature_blocks(slide, extractor, advance, {}):
+            for rows, block in feature_blocks(slide, extractor, advance, []):
                 features[rows] = block
             if source:
                 check_kinship(slide.path, features.mean(axis=0), self._networks[0].typical_features.numpy())

@@ -106,11 +106,8 @@ def _mistakes(
 
 def _round(state: State, made: RoundStatus) -> dict[str, Any]:
     folder, tuning, task = state.folder.round(made.round), made.record.tuning, made.record.plan.settings.task
-    plots = [
-        figures.loss_curves(
-            ({"Encoder": tuning.epochs} if tuning else {}) | {"Head": made.record.head.epochs}
-        )
-    ]
+    losses = ({"Encoder": tuning.epochs} if tuning else {}) | {"Head": made.record.head.epochs}
+    plots = [] if made.record.quick else [figures.loss_curves(losses)]
     if folder.cdne.exists():
         with np.load(folder.cdne) as arrays:
             plots += [
@@ -119,7 +116,8 @@ def _round(state: State, made: RoundStatus) -> dict[str, Any]:
             ]
     summary = "The encoder was frozen."
     if tuning:
-        summary = f"Tuned on {tuning.summary} patches, with {len(tuning.verdicts)} verdicts in force."
+        learnt = "A quick round: the patch classifier alone was fitted" if tuning.quick else "Tuned"
+        summary = f"{learnt} on {tuning.summary} patches, with {len(tuning.verdicts)} verdicts in force."
     return {
         "number": made.round,
         "summary": summary,

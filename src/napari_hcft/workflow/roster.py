@@ -1,6 +1,8 @@
 """The slides that take part in a run. One that fails is named, set aside, and tried again next time."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.cohort.splits import reasons_not_to_train
@@ -8,31 +10,43 @@ from napari_hcft.errors import BatchError, HcftError, SlideError, bulleted
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import PatchSettings
 from napari_hcft.workflow.batch import Outcome, each_slide_in_threads
-from napari_hcft.workflow.extraction import TiledSlide
+from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.state import State
+from napari_hcft.workflow.tiling import TiledSlide
 
 # More failures than this mean a lost drive rather than bad slides, and a model of the rest would mislead.
 _MAX_FAILED_SHARE = 0.2
 
 
+def _tile(state: State, patches: PatchSettings, name: str, device: str = "") -> TiledSlide:
+    if folder := state.config.features:
+        entry = state.entries[name]
+        return TiledSlide.imported(
+            name, folder / entry.features, entry.mpp, patches, state.settings.encoder.name
+        )
+    with state.open_slide(name) as slide:
+        return TiledSlide.of(name, slide, state.tissue(name, slide), patches)
+
+
 class Roster:
     def __init__(
-        self, state: State, entries: Sequence[Entry], patches: PatchSettings, report: Reporter
+        self,
+        state: State,
+        entries: Sequence[Entry],
+        patches: PatchSettings,
+        report: Reporter,
+        machines: Machines | None = None,
     ) -> None:
         """Tile the slides, finding their tissue if that has not been done."""
         self._state = state
-
-        def tile(name: str) -> TiledSlide:
-            if folder := state.config.features:
-                entry = state.entries[name]
-                return TiledSlide.imported(
-                    name, folder / entry.features, entry.mpp, patches, state.settings.encoder.name
-                )
-            with state.open_slide(name) as slide:
-                return TiledSlide.of(name, slide, state.tissue(name, slide), patches)
-
         names = [entry.id for entry in entries]
-        self.outcome: Outcome[str, TiledSlide] = each_slide_in_threads(tile, names, Stage.TISSUE, report)
+        self.outcome: Outcome[str, TiledSlide]
+        if machines and machines.scheduler:
+            # A task is sent its own slide's entry, not the whole cohort's.
+            tasks = {e.id: partial(_tile, replace(state, entries={e.id: e}), patches, e.id) for e in entries}
+            self.outcome = machines.hand_out(tasks, Stage.TISSUE, report)
+        else:
+            self.outcome = each_slide_in_threads(partial(_tile, state, patches), names, Stage.TISSUE, report)
         self.record(Stage.TISSUE, names, self.outcome.failures)
         state.note_sources({name: tiled.source for name, tiled in self.outcome.results.items()})
 

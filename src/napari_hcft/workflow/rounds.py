@@ -7,22 +7,25 @@ from importlib.metadata import version
 from tempfile import TemporaryFile
 
 import numpy as np
+import pandas as pd
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.errors import HcftError
+from napari_hcft.files import copy_file
 from napari_hcft.mining.projection import Projection
 from napari_hcft.models.classifier import Classifier
-from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.progress import Reporter, within_round
-from napari_hcft.store.model_file import write_model
-from napari_hcft.store.rounds import Plan, Record, Training, read_json, write_arrays, write_json
+from napari_hcft.store.model_file import read_spec, write_model
+from napari_hcft.store.rounds import Plan, Record, RoundFolder, Training, read_json, write_arrays, write_json
 from napari_hcft.store.selection import write_selection
 from napari_hcft.training.head import fit_head
 from napari_hcft.training.loop import Session
 from napari_hcft.training.tuning import LabelledPatches, tune_encoder
-from napari_hcft.workflow.gathering import gather, tuning_set
+from napari_hcft.workflow.gathering import check_teachable, gather, tuning_set
+from napari_hcft.workflow.machines import Machines
+from napari_hcft.workflow.refitting import fit_on_features
 from napari_hcft.workflow.review import Review
 from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.scoring import RoundModel, features_key, read_classifier
@@ -35,30 +38,32 @@ _RECORDED_PACKAGES = ("napari-hcft", "torch", "timm", "scikit-learn", "numpy")
 
 
 class RoundMaker:
-    def __init__(self, state: State, number: int, roster: Roster, device: Device, report: Reporter) -> None:
+    def __init__(
+        self, state: State, number: int, roster: Roster, machines: Machines, report: Reporter
+    ) -> None:
         self._state = state
         self._settings = state.settings
         self._folder = state.folder.round(number)
         self._parent = state.folder.round(number - 1) if number else None
         self._roster = roster
-        self._device = device
-        self._report = within_round(report, number, str(device))
+        self._machines, self._device = machines, machines.device
+        self._report = within_round(report, number, str(machines))
         self._tuned = self._folder.scratch / "tuned.safetensors"
 
-    def make(self, *, stop_for_review: bool) -> bool:
+    def make(self, *, quick: bool, stop_for_review: bool) -> bool:
         """Returns whether the round is finished, rather than waiting for a review."""
         folder = self._folder
         self._roster.check_trainable()
         plan = self._start()
         if self._parent and not folder.selection.exists():
-            self._select(RoundModel.read(self._state, self._parent, self._device))
+            self._select(self._parent, plan)
             if stop_for_review:
                 return False
         if self._parent and not folder.tuning.exists():
-            self._tune(read_classifier(self._parent.model, self._device).encoder)
-        model = RoundModel(self._state, folder, self._classifier_so_far(), self._device)
+            (self._refit if quick else self._tune)(self._parent)
+        model = RoundModel(self._state, folder, self._classifier_so_far(), self._machines)
         self._encode(model)
-        if not folder.head.exists():
+        if not self._has_head():
             self._fit_head(model)
         model.score(self._roster.slides(), self._report)
         self._finish(plan)
@@ -93,13 +98,18 @@ class RoundMaker:
         write_json(folder.plan, plan)
         return plan
 
+    def _has_head(self) -> bool:
+        tuning = self._folder.read_tuning()
+        return self._folder.head.exists() or bool(tuning and tuning.quick)
+
     def _new_classifier(self, encoder: Encoder) -> Classifier:
         settings, number = self._settings, self._folder.number
+        quick_rounds = read_spec(self._parent.model).quick_rounds if self._parent else 0
         with self._device.seeded(settings.seed, number, _NEW_WEIGHTS):
-            return Classifier(settings.model_spec(encoder.spec, number), encoder)
+            return Classifier(settings.model_spec(encoder.spec, number, quick_rounds), encoder)
 
     def _classifier_so_far(self) -> Classifier:
-        if self._folder.head.exists():
+        if self._has_head():
             return read_classifier(self._folder.model, self._device)
         if not self._parent:
             return self._new_classifier(pretrained_encoder(self._settings.encoder))
@@ -118,20 +128,54 @@ class RoundMaker:
         model.encode(self._roster, self._roster.slides(), self._report)
         self._roster.check_trainable()
 
-    def _select(self, parent: RoundModel) -> None:
+    def _select(self, folder: RoundFolder, plan: Plan) -> None:
+        record = folder.read_record()
+        if (
+            record.quick
+            and not record.left_out
+            and record.plan == plan.model_copy(update={"parent": record.plan.parent})
+        ):
+            copy_file(folder.selection, self._folder.selection)  # Nothing that it came from has changed.
+            return
+        parent = RoundModel.read(self._state, folder, self._machines)
         self._encode(parent)
         session = self._session(_SELECTION, self._settings.head, list(self._roster.outcome.results))
         write_selection(self._folder.selection, select(self._state, self._roster, parent, session))
 
-    def _tune(self, encoder: Encoder) -> None:
+    def _refit(self, parent: RoundFolder) -> None:
+        """A quick round's whole learning."""
+        inherited = read_classifier(parent.model, self._device)
+        with self._device.seeded(0):
+            classifier = inherited.with_new_patch_classifier()
+        model, review = (
+            RoundModel(self._state, self._folder, classifier, self._machines),
+            Review(self._state, self._folder),
+        )
+        self._encode(model)
+        linear, taught = fit_on_features(model, review, self._roster, self._report)
+        classifier.set_patch_classifier(linear)
+        copy_file(parent.projection, self._folder.projection)
+        write_model(self._folder.model, classifier.spec, classifier.weights())
+        self._note_tuning(Training(encoder_key=model.encoder_key, epochs=[], quick=True), taught, review)
+
+    def _tune(self, parent: RoundFolder) -> None:
+        model, review = (
+            RoundModel.read(self._state, parent, self._machines),
+            Review(self._state, self._folder),
+        )
+        encoder = model.classifier.encoder
         settings, classifier = self._settings, self._new_classifier(encoder)
-        review = Review(self._state, self._folder)
+        if settings.tuning.warm_start and classifier.patch_classifier:
+            self._encode(model)
+            classifier.set_patch_classifier(fit_on_features(model, review, self._roster, self._report)[0])
         patches = tuning_set(review.patches, by_slide=classifier.patch_classifier is None)
         self._folder.scratch.mkdir(exist_ok=True)
         with TemporaryFile(dir=self._folder.scratch) as file:
             pixels = gather(patches, settings.patches.size, self._roster, file, self._report)
             self._roster.check_trainable()
             patches = patches[patches["slide"].isin(self._roster.outcome.results)]
+            parts = [patches[patches["split"] == split] for split in (Split.TRAIN, Split.VAL)]
+            check_teachable(parts[0], self._folder.number)
             training, validation = (
                 LabelledPatches(
                     pixels,
@@ -139,29 +183,25 @@ class RoundMaker:
                     part["label"].to_numpy(np.int64),
                     part["slide"].factorize()[0],
                 )
-                for part in (patches[patches["split"] == split] for split in (Split.TRAIN, Split.VAL))
+                for part in parts
             )
-            if len(set(training.labels)) < 2 or not len(validation):
+            if not len(validation):
                 raise HcftError(
-                    f"{self._folder.path}: too few patches are left to fine-tune on. "
-                    "Label some in the Review dock, or raise selection.base_count."
+                    f"{self._folder.path}: no validation patch is left. Raise selection.base_count."
                 )
             session = self._session(_TUNING, settings.tuning, patches.to_csv(index=False))
             epochs = tune_encoder(classifier, training, validation, settings, session)
         write_model(self._tuned, classifier.spec, classifier.weights())
-        counts = {
-            name: int((training.labels == i).sum()) for i, name in enumerate(settings.task.patch_labels)
-        }
-        verdicts = [action.id for action in review.actions]
-        write_json(
-            self._folder.tuning,
-            Training(
-                encoder_key=features_key(encoder, settings.patches),
-                epochs=epochs,
-                patches=counts,
-                verdicts=verdicts,
-            ),
+        self._note_tuning(
+            Training(encoder_key=features_key(encoder, settings.patches), epochs=epochs), parts[0], review
         )
+
+    def _note_tuning(self, tuning: Training, taught: pd.DataFrame, review: Review) -> None:
+        tuning.patches = {
+            name: int((taught["label"] == i).sum()) for i, name in enumerate(review.task.patch_labels)
+        }
+        tuning.verdicts = [action.id for action in review.actions]
+        write_json(self._folder.tuning, tuning)
 
     def _fit_head(self, model: RoundModel) -> None:
         training, validation = (self._roster.slides(split) for split in (Split.TRAIN, Split.VAL))
@@ -174,11 +214,18 @@ class RoundMaker:
         if fit.diagnostics:
             labels = np.array([bag.label for bag in model.bags(validation)])
             write_arrays(self._folder.cdne, labels=labels, **fit.diagnostics)
+        if (
+            self._settings.tuning.refit
+            and classifier.patch_classifier
+            and (tuning := self._folder.read_tuning())
+        ):
+            review = Review(self._state, self._folder, only=tuning.verdicts)
+            refit_patch_classifier(model, review, self._roster, self._report)
         write_model(self._folder.model, classifier.spec, classifier.weights())
         write_json(self._folder.head, Training(encoder_key=model.encoder_key, epochs=fit.epochs))
 
     def _finish(self, plan: Plan) -> None:
-        folder = self._folder
+        folder, tuning = self._folder, self._folder.read_tuning()
         parent = self._parent.read_record() if self._parent else None
         trained, validated = (
             {name: slide.patient for name, slide in plan.slides.items() if slide.split == split}
@@ -186,8 +233,8 @@ class RoundMaker:
         )
         record = Record(
             plan=plan,
-            tuning=read_json(folder.tuning, Training) if parent else None,
-            head=read_json(folder.head, Training),
+            tuning=tuning,
+            head=parent.head if parent and tuning and tuning.quick else read_json(folder.head, Training),
             trained_on=(parent.trained_on if parent else {}) | trained,
             validated_on=(parent.validated_on if parent else {}) | validated,
             left_out={name: str(error) for name, error in self._roster.outcome.failures.items()},

@@ -1,12 +1,15 @@
 """Running a study: making the rounds that are missing, then scoring the test slides."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.errors import BatchError, HcftError, SlideError
 from napari_hcft.progress import Reporter, within_round
-from napari_hcft.store.rounds import RoundFolder
+from napari_hcft.store.rounds import Record, RoundFolder
+from napari_hcft.store.verdicts import VerdictLog
+from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import FOUNDATIONS, changed_settings, read_status, unscored
@@ -15,43 +18,79 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.scoring import RoundModel
 
 
-def run_study(
-    state: State, last: int, redo_from: int | None, review: bool, device: str, report: Reporter
-) -> None:
+@dataclass(frozen=True)
+class Goal:
+    last: int | None
+    """The round that must exist. If None, it follows from the study."""
+    redo_from: int | None = None
+    review: bool = False
+    quick: bool = False
+
+
+def last_round(state: State, goal: Goal) -> int:
+    """Quick rounds do not count towards the study's `rounds`. Asked for, one is made if it would be news."""
+    if goal.last is not None:
+        if goal.last < 0:
+            raise HcftError(f"There is no round {goal.last}; the first is round 0.")
+        return goal.last
+    kept = [folder.read_record() for folder in state.folder.finished_rounds()[: goal.redo_from]]
+    if goal.quick:
+        return (
+            len(kept) - 1
+            if kept and _up_to_date(state, kept[-1]) and goal.redo_from is None
+            else max(1, len(kept))
+        )
+    quick_rounds = 0 if state.config.features else sum(record.quick for record in kept)
+    begun = goal.redo_from is None and state.folder.round(len(kept)).plan.exists()
+    return max(state.settings.rounds + quick_rounds, len(kept) if begun else 0)
+
+
+def _up_to_date(state: State, record: Record) -> bool:
+    """Whether this is a quick round that another would only repeat."""
+    verdicts = [action.id for action in VerdictLog(state.folder.verdicts).in_force()]
+    return bool(
+        record.tuning
+        and record.quick
+        and record.tuning.verdicts == verdicts
+        and record.plan.settings.selection == state.settings.selection
+    )
+
+
+def run_study(state: State, goal: Goal, machines: Machines, report: Reporter) -> None:
     with state.folder.locked():
-        failures = make_rounds(state, last, redo_from, review, device, report)
-        if state.folder.round(last).finished:
-            failures |= score_tests(state, {0, read_status(state).best_round or 0}, device, report)
+        failures = make_rounds(state, goal, machines, report)
+        if (
+            state.folder.round(0).finished
+            and not state.folder.round(len(state.folder.finished_rounds())).plan.exists()
+        ):
+            failures |= score_tests(state, {0, read_status(state).best_round or 0}, machines, report)
     if failures:
         raise BatchError(list(failures.values()), len(state.entries))
 
 
-def make_rounds(
-    state: State, last: int, redo_from: int | None, review: bool, device: str, report: Reporter
-) -> dict[str, SlideError]:
-    """Work until round `last` exists, or a review is due. The caller holds the lock. Returns the failures."""
-    first = len(state.folder.finished_rounds())
+def make_rounds(state: State, goal: Goal, machines: Machines, report: Reporter) -> dict[str, SlideError]:
+    """Work until the last round exists, or a review is due, under the lock. Returns the failures."""
+    first, last, redo_from = len(state.folder.finished_rounds()), last_round(state, goal), goal.redo_from
+    quick = goal.quick or bool(state.config.features)  # Imported features have no encoder to tune.
     if redo_from is not None:
         if not 0 <= redo_from <= last:
             raise HcftError(f"Cannot redo from round {redo_from}: the rounds asked for are 0 to {last}.")
         first = min(first, redo_from)
-    if state.config.features and last > 0:
-        raise HcftError(
-            f"{state.folder.path}: has imported features and no encoder to tune, so round 0 is its last."
-        )
+    if quick and last >= max(first, 1):
+        _check_quick(state, first, redo_from is not None)
     entries = state.in_splits(Split.TRAIN, Split.VAL)
     if first > last:  # Nothing to make, but a slide that failed may have been mended since.
         roster = Roster(state, [e for e in entries if e.id in state.failures], state.settings.patches, report)
         if roster.slides():
-            encode_roster(state, state.folder.round(first - 1), roster, device, report)
+            encode_roster(state, state.folder.round(first - 1), roster, machines, report)
         return roster.outcome.failures
 
-    from napari_hcft.models.device import choose_device
     from napari_hcft.models.weights import pretrained_encoder
     from napari_hcft.workflow.rounds import RoundMaker
 
     # Whatever can fail at once does so before a finished round is discarded.
-    chosen, roster = choose_device(device), Roster(state, entries, state.settings.patches, report)
+    machines.check()
+    roster = Roster(state, entries, state.settings.patches, report, machines)
     roster.check_trainable()
     if first:
         _check_foundations(state, first - 1)
@@ -60,9 +99,32 @@ def make_rounds(
             pretrained_encoder(state.settings.encoder)
         state.folder.discard_rounds(redo_from)
     for number in range(first, last + 1):
-        if not RoundMaker(state, number, roster, chosen, report).make(stop_for_review=review):
+        if not RoundMaker(state, number, roster, machines, report).make(
+            quick=quick, stop_for_review=goal.review
+        ):
             break
+        _discard_spent_features(state)
     return roster.outcome.failures
+
+
+def _check_quick(state: State, number: int, redone: bool) -> None:
+    if state.settings.selection.method == "wsi-ft":
+        raise HcftError(f"{state.folder.config}: wsi-ft gives patches no labels for a quick round to learn.")
+    tuning = state.folder.round(number).read_tuning()
+    if tuning and not (tuning.quick or redone):
+        raise HcftError(
+            f"{state.folder.path}: round {number} has already fine-tuned its encoder. "
+            f"Finish it without --quick, or give it up with --redo-from {number}."
+        )
+
+
+def _discard_spent_features(state: State) -> None:
+    """Of the tuned encoders, only the latest and the best still have a use for their features."""
+    status = read_status(state)
+    full = [made.round for made in status.rounds if not made.record.quick]
+    best = max(number for number in full if number <= (status.best_round or 0))
+    for number in set(full[:-1]) - {best}:
+        state.folder.discard_features(state.folder.round(number))
 
 
 def _check_foundations(state: State, parent: int) -> None:
@@ -74,25 +136,30 @@ def _check_foundations(state: State, parent: int) -> None:
         )
 
 
-def score_tests(state: State, numbers: Iterable[int], device: str, report: Reporter) -> dict[str, SlideError]:
+def score_tests(
+    state: State, numbers: Iterable[int], machines: Machines, report: Reporter
+) -> dict[str, SlideError]:
     """Encode and score the test slides that these rounds have not scored yet. Returns the failures."""
     failures: dict[str, SlideError] = {}
     for folder in map(state.folder.round, sorted(numbers)):
-        roster = Roster(state, unscored(state, folder), folder.read_record().plan.settings.patches, report)
+        roster = Roster(
+            state, unscored(state, folder), folder.read_record().plan.settings.patches, report, machines
+        )
         if roster.slides():
-            model, round_report = encode_roster(state, folder, roster, device, report)
+            model, round_report = encode_roster(state, folder, roster, machines, report)
             model.score(roster.slides(), round_report)
         failures |= roster.outcome.failures
     return failures
 
 
 def encode_roster(
-    state: State, folder: RoundFolder, roster: Roster, device: str, report: Reporter
+    state: State, folder: RoundFolder, roster: Roster, machines: Machines, report: Reporter
 ) -> tuple["RoundModel", Reporter]:
-    from napari_hcft.models.device import choose_device
     from napari_hcft.workflow.scoring import RoundModel
 
-    chosen = choose_device(device)
-    model, report = RoundModel.read(state, folder, chosen), within_round(report, folder.number, str(chosen))
+    model, report = (
+        RoundModel.read(state, folder, machines),
+        within_round(report, folder.number, str(machines)),
+    )
     model.encode(roster, roster.slides(), report)
     return model, report

@@ -9,22 +9,23 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from napari_hcft.errors import HcftError, SlideError
-from napari_hcft.metrics.scores import Floats
+from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.models.extractor import Extractor
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.settings import PatchSettings
-from napari_hcft.store.bags import ScoredSlide, read_features, write_scores
+from napari_hcft.store.bags import ScoredSlide, read_features, read_scores, write_scores
 from napari_hcft.store.model_file import read_model_weights, read_spec
 from napari_hcft.store.rounds import Predictions, RoundFolder, SlidePrediction, write_json
 from napari_hcft.training.head import LabelledBag
 from napari_hcft.workflow.batch import Advance, each_slide
-from napari_hcft.workflow.extraction import TiledSlide, encode_slides
+from napari_hcft.workflow.encoding import FeatureBatch, encode_slides
 from napari_hcft.workflow.importing import check_kinship
+from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.state import DAMAGE, State
+from napari_hcft.workflow.tiling import TiledSlide
 
 _SAMPLED_SLIDES = 200
 _SAMPLED_PATCHES = 100
@@ -49,25 +50,21 @@ def features_key(encoder: Encoder, patches: PatchSettings) -> str:
 class RoundModel:
     """A round's networks, and the features that its encoder has made or can make."""
 
-    def __init__(self, state: State, folder: RoundFolder, classifier: Classifier, device: Device) -> None:
+    def __init__(self, state: State, folder: RoundFolder, classifier: Classifier, machines: Machines) -> None:
         self.classifier = classifier
         self.encoder_key = features_key(classifier.encoder, classifier.spec.patches)
-        self._features = state.folder.features(self.encoder_key, frozen=not folder.number)
+        self._features = state.folder.features(self.encoder_key, frozen=not classifier.spec.tunings)
         self._state = state
         self._folder = folder
-        self._device = device
+        self._machines, self._device = machines, machines.device
 
     @classmethod
-    def read(cls, state: State, folder: RoundFolder, device: Device) -> Self:
-        return cls(state, folder, read_classifier(folder.model, device), device)
-
-    @cached_property
-    def _extractor(self) -> Extractor:
-        return Extractor(self.classifier.encoder, self._device)
+    def read(cls, state: State, folder: RoundFolder, machines: Machines) -> Self:
+        return cls(state, folder, read_classifier(folder.model, machines.device), machines)
 
     def encode(self, roster: Roster, slides: Sequence[TiledSlide], report: Reporter) -> None:
-        targets = {tiled: self._features / f"{tiled.id}.h5" for tiled in slides}
-        outcome = encode_slides(targets, self._extractor, self.encoder_key, report)
+        batch = FeatureBatch(self._features, self.encoder_key)
+        outcome = encode_slides(slides, self.classifier.encoder, batch, self._machines, report)
         roster.record(Stage.ENCODE, (tiled.id for tiled in slides), outcome.failures)
         roster.note(DAMAGE, outcome.results, {name: note for name, note in outcome.results.items() if note})
 
@@ -92,9 +89,26 @@ class RoundModel:
     def features(self, slide: str) -> Floats:
         return read_features(self._features / f"{slide}.h5")
 
+    def scores(self, tiled: TiledSlide) -> Scores:
+        """The round's stored scores of a slide or, if the slide has changed since, fresh ones."""
+        stored = self._predictions.get(tiled.id)
+        if (
+            stored
+            and stored.pixels == self._state.pixels(tiled.id)
+            and self._folder.scores(tiled.id).exists()
+        ):
+            scored = read_scores(self._folder.scores(tiled.id))
+            if np.array_equal(scored.grid.coords, tiled.grid.coords):
+                return scored.scores
+        return self.classifier.score(self.features(tiled.id), self._device)
+
+    @cached_property
+    def _predictions(self) -> dict[str, SlidePrediction]:
+        return self._folder.read_predictions()
+
     def bags(self, slides: Sequence[TiledSlide]) -> list[LabelledBag]:
         def read(slide: str) -> Floats:
-            return self.classifier.head_input(self.features(slide))
+            return self.classifier.head_input(self.features(slide), in_place=True)
 
         return [LabelledBag(self._state.entries[tiled.id].label, partial(read, tiled.id)) for tiled in slides]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -62,7 +63,10 @@ def read_status(state: State) -> Status:
 
 
 def best_round(state: State, rounds: Sequence[RoundStatus]) -> int:
-    """The highest AUC, then the lowest loss, on the validation slides that all rounds can be scored on."""
+    """The highest AUC, then the lowest loss, on the validation slides that all rounds can be scored on.
+
+    A quick round calls slides as its parent does and has the newer heatmap, so it takes its parent's place.
+    """
     predictions = [state.folder.round(made.round).read_predictions() for made in rounds]
     common = [
         e for e in state.unseen(rounds[-1].record, Split.VAL) if all(e.id in each for each in predictions)
@@ -74,7 +78,8 @@ def best_round(state: State, rounds: Sequence[RoundStatus]) -> int:
         )
         return (metrics.auc or 0, -metrics.loss) if metrics else (-1, 0)
 
-    return max(rounds, key=merit).round
+    best = max((made for made in rounds if not made.record.quick), key=merit).round
+    return best + len(list(takewhile(lambda made: made.record.quick, rounds[best + 1 :])))
 
 
 def changed_settings(state: State, plan: Plan) -> list[str]:

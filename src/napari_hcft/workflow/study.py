@@ -18,9 +18,10 @@ from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.workflow.creation import check_vacant, draft_study, draft_update
 from napari_hcft.workflow.evaluation import Evaluation, evaluate
 from napari_hcft.workflow.filters import ExportFormat, PatchFilter
+from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.names import Names
 from napari_hcft.workflow.prediction import Model
-from napari_hcft.workflow.running import run_study, score_tests
+from napari_hcft.workflow.running import Goal, run_study, score_tests
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import Status, read_status
 from napari_hcft.workflow.trials import Question
@@ -76,33 +77,40 @@ class Study:
         self,
         rounds: int | None = None,
         *,
+        quick: bool = False,
         redo_from: int | None = None,
         review: bool = False,
         device: str = "auto",
+        scheduler: str | None = None,
         progress: Reporter = silent,
     ) -> Status:
         """Work until round `rounds` exists, resuming whatever was begun.
 
         With `review`, stop as soon as a round has selected its patches; the next call goes on.
+        With `quick`, new rounds only refit the patch classifier, and by default one is made.
+        `device` may name several, or be "all". `scheduler` is a dask scheduler's address.
         """
-        state = self._reread()
-        last = state.settings.rounds if rounds is None else rounds
-        if last < 0:
-            raise HcftError(f"There is no round {last}; the first is round 0.")
-        run_study(state, last, redo_from, review, device, progress)
+        with Machines.open(device, scheduler, self.path) as machines:
+            run_study(self._reread(), Goal(rounds, redo_from, review, quick), machines, progress)
         return self.status()
 
     def status(self) -> Status:
         return read_status(self._reread())
 
     def evaluate(
-        self, *, all_rounds: bool = False, device: str = "auto", progress: Reporter = silent
+        self,
+        *,
+        all_rounds: bool = False,
+        device: str = "auto",
+        scheduler: str | None = None,
+        progress: Reporter = silent,
     ) -> Evaluation:
         """Validation results for every round, and test results for round 0 and the best, or for all."""
         status = self.status()
         best = self.round(None, status).number
         tested = {made.round for made in status.rounds} if all_rounds else {0, best}
-        score_tests(self.state, tested, device, progress)
+        with Machines.open(device, scheduler, self.path) as machines:
+            score_tests(self.state, tested, machines, progress)
         return evaluate(self.state, status, tested)
 
     def report(
@@ -128,13 +136,17 @@ class Study:
         out: PathLike | None = None,
         *,
         device: str = "auto",
+        scheduler: str | None = None,
         progress: Reporter = silent,
         **question: Any,
     ) -> "Comparison":
         """Run every combination of `heads`, `encoders`, `methods` and `settings`. See `Question`."""
         from napari_hcft.workflow.comparison import compare  # Loads pandas and matplotlib.
 
-        return compare(self._reread(), Question(**question), Path(out) if out else None, device, progress)
+        with Machines.open(device, scheduler, self.path) as machines:
+            return compare(
+                self._reread(), Question(**question), Path(out) if out else None, machines, progress
+            )
 
     def round(self, number: int | None = None, status: Status | None = None) -> RoundFolder:
         """The files of a finished round: by default, the best."""
@@ -213,7 +225,8 @@ class Study:
             return export.outlines(self.review(round))
         if format == "heatmaps":
             return export.heatmaps(self.round(round))
-        return export.features(self.round(round), format, device)
+        with Machines.open(device) as machines:
+            return export.features(self.round(round), format, machines)
 
     def _names(self, pseudonyms: bool) -> Names:
         return Names.of(self._reread(), pseudonyms)

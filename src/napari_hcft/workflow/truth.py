@@ -1,9 +1,7 @@
 """What a study's annotations say of its patches."""
 
-from napari_hcft.metrics.classification import Labels
 from napari_hcft.slides.annotation_files import SUFFIXES
-from napari_hcft.slides.annotations import Outlines, patch_truth, read_outlines
-from napari_hcft.slides.grid import Grid
+from napari_hcft.slides.annotations import Outlines, read_outlines
 from napari_hcft.slides.opening import files_by_slide
 from napari_hcft.workflow.state import State
 
@@ -27,8 +25,3 @@ class Truth:
             origin = self._state.origin(slide) if path.suffix.lower() == ".geojson" else (0, 0)
             self._outlines[slide] = read_outlines(path, task, entry.label, self._state.config.groups, origin)
         return self._outlines[slide]
-
-    def patches(self, slide: str, grid: Grid) -> Labels | None:
-        """Each patch's lesion class, or -1."""
-        outlines = self.outlines(slide)
-        return None if outlines is None else patch_truth(grid, outlines)

@@ -24,9 +24,12 @@ from napari_hcft.workflow.truth import Truth
 
 _TOP_PATCHES = 40
 _KINDS = {
-    Heatmap.PROBABILITY: ("Class probability", "How much each patch, taken alone, looks like the class."),
+    Heatmap.PROBABILITY: ("Class probability", "What the slide classifier makes of each patch alone."),
     Heatmap.ATTENTION: ("Attention", "Where the model looked. Every slide has hot spots, normal ones too."),
-    Heatmap.PATCH_CLASSIFIER: ("Patch classifier", "The opinion of the classifier that fine-tuning trained."),
+    Heatmap.PATCH_CLASSIFIER: (
+        "Patch classifier",
+        "Learnt from the round's clean patches and your verdicts.",
+    ),
 }
 
 
@@ -39,6 +42,7 @@ class HeatmapsDock(Dock):
         self._other_model: int | Path | None = None
         self._models_seen: object = None
         self._wants_live = False
+        self._kind_chosen: Heatmap | None = None
         self._cells: np.ndarray = np.empty((0, 0))
         self._cell = 1.0
         self._top: list[Patch] = []
@@ -97,13 +101,15 @@ class HeatmapsDock(Dock):
         self.bench.study_opened.connect(self._on_study_opened)
         self.bench.study_changed.connect(self._on_study_changed)
         self.bench.slide_changed.connect(self._load)
+        self.bench.round_wanted.connect(self._choose_model)
         self.bench.canvas.hovered.connect(self._on_hover)
         self.background.failed.connect(self._on_failed)
         self.source.changed.connect(self._on_scores)
         self.source.progressed.connect(self._meter.advance)
         self.source.worker.ended.connect(self._on_live_ended)
         self.model.chosen.connect(self._on_model_chosen)
-        for signal in (self.kind.chosen, self.shown_class.chosen, self.threshold.valueChanged):
+        self.kind.chosen.connect(self._on_kind_chosen)
+        for signal in (self.shown_class.chosen, self.threshold.valueChanged):
             signal.connect(self._draw)
         self.outlines.toggled.connect(self._load_outlines)
         self.top_patches.visited.connect(self._fly_to)
@@ -111,7 +117,10 @@ class HeatmapsDock(Dock):
     def use_model_file(self, path: Path) -> None:
         self._files = [*(file for file in self._files if file != path), path]
         self._offer_models()
-        self.model.select(path)
+        self._choose_model(path)
+
+    def _choose_model(self, model: int | Path) -> None:
+        self.model.select(model)
         self._on_model_chosen()
 
     def on_drop(self, path: Path) -> None:
@@ -129,10 +138,9 @@ class HeatmapsDock(Dock):
         status = self.bench.snapshot and self.bench.snapshot.status
         options: dict[str, int | Path] = {}
         for made in status.rounds if status else ():
-            notes = ["best"] * (made.round == self.snapshot.status.best_round) + ["outdated"] * bool(
-                made.outdated
-            )
-            options[f"Round {made.round}" + "".join(f", {note}" for note in notes)] = made.round
+            best = made.round == self.snapshot.status.best_round
+            notes = ", quick" * made.record.quick + ", best" * best + ", outdated" * bool(made.outdated)
+            options[f"Round {made.round}{notes}"] = made.round
         self.model.offer(options | {str(path): path for path in self._files})
         if status and not self._chosen_by_user:
             self.model.select(status.best_round)
@@ -152,6 +160,10 @@ class HeatmapsDock(Dock):
     def _on_model_chosen(self) -> None:
         self._chosen_by_user = True
         self._load()
+
+    def _on_kind_chosen(self) -> None:
+        self._kind_chosen = self.kind.value
+        self._draw()
 
     def _flip(self) -> None:
         here = self.model.currentIndex()
@@ -244,6 +256,7 @@ class HeatmapsDock(Dock):
         if scored:
             kinds = [kind for kind in scored.scores.heatmaps if result.whole or kind != Heatmap.ATTENTION]
             self.kind.offer({_KINDS[kind][0]: kind for kind in kinds})
+            self.kind.select(self._kind_chosen if self._kind_chosen in kinds else kinds[0])
         elif slide.mpp:
             self._wants_live = True
             self.on_visibility()

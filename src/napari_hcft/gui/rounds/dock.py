@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from functools import partial
 
 import napari
@@ -7,7 +6,20 @@ from qtpy.QtWidgets import QCheckBox, QLabel, QMessageBox, QSpinBox
 from napari_hcft.errors import HcftError
 from napari_hcft.gui.background import Worker
 from napari_hcft.gui.dock import NO_STUDY, Dock
-from napari_hcft.gui.parts import Meter, button, column, folded, heading, panel, row, scrolling, text, tip
+from napari_hcft.gui.machines_form import MachinesForm
+from napari_hcft.gui.parts import (
+    Meter,
+    button,
+    column,
+    folded,
+    heading,
+    panel,
+    quick_round_button,
+    row,
+    scrolling,
+    text,
+    tip,
+)
 from napari_hcft.gui.rounds.curves import LossCurves
 from napari_hcft.gui.rounds.results import ResultsTable
 from napari_hcft.gui.settings_form import SettingsForm
@@ -43,6 +55,7 @@ class RoundsDock(Dock):
             "Start", "Work goes on in the background, and can be resumed", self._start, primary=True
         )
         self.cancel_button = button("Cancel", "Stop now. Finished stages are kept.", self.bench.rounds.cancel)
+        self.quick_button = quick_round_button(lambda: self._start(quick=True))
         self.review_button = button(
             "Review the patches", "Correct the pseudo-labels", lambda: self.bring_forward("Review")
         )
@@ -54,6 +67,7 @@ class RoundsDock(Dock):
             Stage.HEAD: LossCurves("Head loss by epoch"),
         }
         self.form = SettingsForm({"selection": "Choosing patches", "tuning": "Fine-tuning", "head": "Head"})
+        self.machines = MachinesForm()
         self._results_panel = panel(
             column(heading("On the validation slides"), self.results, self._outdated, self.redo_button)
         )
@@ -64,12 +78,13 @@ class RoundsDock(Dock):
                 self.situation,
                 self._options,
                 self.forecast,
-                row(self.review_button, self.start_button, self.cancel_button),
+                row(self.review_button, self.quick_button, self.start_button, self.cancel_button),
             ),
             *(
                 self.meter,
                 self._curves_panel,
                 self._results_panel,
+                folded("Where to run", self.machines),
                 folded("Advanced settings", self.form),
                 None,
             ),
@@ -79,7 +94,7 @@ class RoundsDock(Dock):
 
     def _connect(self) -> None:
         self.bench.study_changed.connect(self._on_study_changed)
-        self.bench.rounds.started.connect(self._update)
+        self.bench.rounds.started.connect(self._on_started)
         self.bench.rounds.message.connect(self._on_progress)
         self.bench.rounds.ended.connect(self._on_ended)
         self._surveyor.ended.connect(self._on_surveyed)
@@ -120,7 +135,7 @@ class RoundsDock(Dock):
                 self.last_round.value() if self.bench.rounds.job or status.unfinished_round is not None else 1
             )
             self.last_round.setMinimum(following)
-            self.last_round.setValue(0 if self.snapshot.state.config.features else wanted)
+            self.last_round.setValue(wanted)
         self.results.show_status(status)
         outdated = next((made for made in status.rounds if made.outdated), None)
         self._outdated.setText(
@@ -155,6 +170,7 @@ class RoundsDock(Dock):
             (self.start_button, idle),
             (self._options, idle),
             (self.cancel_button, ours),
+            (self.quick_button, idle and following > 0 and not self.snapshot.state.config.features),
             (self.review_button, idle and status.awaiting_review),
             (self._outdated, bool(self._outdated.text())),
             (self.redo_button, idle and bool(self._outdated.text())),
@@ -179,25 +195,31 @@ class RoundsDock(Dock):
             f"Needs {_size(expected.disk_bytes)} of disk; {room}{_size(expected.free_bytes)} is free."
         )
 
-    def _start(self, redo_from: int | None = None) -> None:
+    def _start(self, **asked: object) -> None:
         study, changes = self.snapshot.study, self.form.values()
-        last = self.last_round.value() if redo_from is None else len(self.snapshot.status.rounds) - 1
-        work = partial(study.run, last, redo_from=redo_from, review=self.stop_for_review.isChecked())
+        usual = {"rounds": self.last_round.value(), "review": self.stop_for_review.isChecked()}
+        options = self.machines.values() | (asked if asked.get("quick") else usual | asked)
         self.dismiss_problem()
-        self.background.run(lambda: study.configure(**changes), lambda _: self._launch(work), topic="start")
+        self.background.run(
+            lambda: study.configure(**changes), lambda _: self.bench.run_rounds(**options), topic="start"
+        )
 
-    def _launch(self, work: Callable[..., object]) -> None:
+    def _on_started(self) -> None:
         if self._surveyor.job:
             self._surveyor.abandon()
             self._surveyed = None
         self.meter.wait()
-        self.bench.rounds.start(work)
+        self._update()
 
     def _redo(self) -> None:
-        first = next(made.round for made in self.snapshot.status.rounds if made.outdated)
+        rounds = self.snapshot.status.rounds
+        first = next(made.round for made in rounds if made.outdated)
+        full_rounds = sum(not made.record.quick for made in rounds[first:])
         question = f"Delete round {first} and all after it, and make them again? Verdicts are kept."
         if QMessageBox.question(self, "Redo rounds", question) == QMessageBox.StandardButton.Yes:
-            self._start(first)
+            self._start(
+                redo_from=first, **({"rounds": first + full_rounds - 1} if full_rounds else {"quick": True})
+            )
 
     def _on_progress(self, progress: Progress) -> None:
         self.meter.advance(progress)

@@ -24,7 +24,8 @@ class ResultsTable(QTableWidget):
         self.setRowCount(len(status.rounds))
         for made in status.rounds:
             best = made.round == status.best_round
-            name = f"{made.round}{' ★ best' * best}{' (outdated)' * bool(made.outdated)}"
+            name = str(made.round) + " quick" * made.record.quick + " ★ best" * best
+            name += " (outdated)" * bool(made.outdated)
             tuning = made.record.tuning
             tuned_on = f"Tuned on {tuning.summary}" if tuning else "Frozen encoder"
             for place, cell in enumerate([name, *_figures(made, status.rounds[0])]):

@@ -171,7 +171,7 @@ class NewStudyForm(QWidget):
         self._check()
 
     def _groups(self) -> dict[str, list[str]]:
-        return parse_choices(filter(str.strip, self.groups.text().split(";")))
+        return parse_choices(self.groups.text())
 
     def _read_classes(self) -> None:
         self._invalidate()

@@ -36,13 +36,17 @@ class Reading:
 
         The classifier is linear and attention sums to 1, so pooling its logits equals pooling features.
         """
-        log_attention = scores.log_softmax(0).expand_as(patch_logits)
+        log_attention, patch_logits = (
+            scores.float().log_softmax(0).expand_as(patch_logits),
+            patch_logits.float(),
+        )
         return cls((log_attention.exp() * patch_logits).sum(0), log_attention, patch_logits, hidden)
 
 
 class Head(nn.Module):
     regimen: ClassVar[Regimen] = Regimen()
     """How its authors train it."""
+    bears_bfloat16: ClassVar[bool] = True
 
     def __init__(self, width: int, task: Task) -> None:
         """`width` is the number of features per patch."""
@@ -64,7 +68,7 @@ class Head(nn.Module):
 
 def cross_entropy(logits: Tensor, label: int) -> Tensor:
     """For one row of logits, or the mean over several."""
-    return -logits.log_softmax(-1)[..., label].mean()
+    return -logits.float().log_softmax(-1)[..., label].mean()
 
 
 def chunked(per_patch: Callable[[Tensor], Tensor], patches: Tensor) -> Tensor:
@@ -90,4 +94,4 @@ class GatedScores(nn.Module):
         self.score = nn.Linear(width, branches)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return chunked(lambda part: self.score(self.content(part) * self.gate(part)), hidden)
+        return chunked(lambda part: self.score(self.content(part) * self.gate(part)), hidden).float()

@@ -33,13 +33,13 @@ class Dsmil(Head):
         hidden = self.project(features)
         patch_logits, queries = self.classify_patches(hidden), chunked(self.query, hidden)
         critical = queries[patch_logits.argmax(0)]
-        log_attention = (queries @ critical.T / _QUERY**0.5).log_softmax(0)
+        log_attention = (queries @ critical.T / _QUERY**0.5).float().log_softmax(0)
         return Reading(
             self.classify((log_attention.exp().T @ hidden).flatten()), log_attention, patch_logits, hidden
         )
 
     def loss(self, reading: Reading, label: int) -> Tensor:
-        streams = torch.stack([reading.slide_logits, reading.patch_logits.amax(0)])
+        streams = torch.stack([reading.slide_logits, reading.patch_logits.amax(0)]).float()
         target = torch.zeros_like(streams)
         target[:, label] = 1
         return nn.functional.binary_cross_entropy_with_logits(streams, target)

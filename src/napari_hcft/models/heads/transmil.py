@@ -99,6 +99,7 @@ class _Position(nn.Module):
 
 
 class Transmil(Head):
+    bears_bfloat16 = False  # Its pseudo-inverse does not converge.
     regimen = Regimen(learning_rate=2e-4, optimizer=lookahead_radam, schedule=constant, slides_per_step=2)
 
     def __init__(self, width: int, task: Task) -> None:

@@ -1,0 +1,46 @@
+"""A linear classifier on stored features. It is convex, so it has no seed and takes about a second."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_hcft.mining.clusters import Features, Indices
+
+# Not weakened by more patches: a slide's patches are far from independent.
+_PENALTY = 0.03
+_STEPS = 60
+_NEVER = -30.0
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Features
+    """Labels by features."""
+    bias: Features
+
+    def __call__(self, features: Features) -> Features:
+        return features @ self.weight.T + self.bias
+
+
+def fit_linear(
+    features: Features, labels: Indices, label_count: int, emphasis: Features | None = None
+) -> Linear:
+    """Logits for `label_count` labels. At least two must occur; those that do not are never given."""
+    from sklearn.exceptions import ConvergenceWarning  # Slow to import.
+    from sklearn.linear_model import LogisticRegression
+
+    mean = features.mean(axis=0)
+    standard = features - mean
+    scale = np.sqrt(np.einsum("ij,ij->j", standard, standard) / len(standard))
+    scale += 0.1 * scale.mean() + 1e-12  # A feature that hardly varies must not be blown up.
+    standard /= scale
+    model = LogisticRegression(C=1 / (_PENALTY * len(features)), max_iter=_STEPS)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(standard, labels, sample_weight=emphasis)
+    weight, bias = np.zeros((label_count, len(mean)), np.float32), np.full(label_count, _NEVER, np.float32)
+    bias[model.classes_] = 0
+    fitted = model.classes_[-len(model.coef_) :]  # Of two labels, the first is the baseline.
+    weight[fitted] = model.coef_ / scale
+    bias[fitted] = model.intercept_ - weight[fitted] @ mean
+    return Linear(weight, bias)

@@ -1,0 +1,136 @@
+"""A plain ResNet in 8-bit integers, on oneDNN's kernels, which come with PyTorch on x86 processors.
+
+Activation ranges are measured on drawn textures, so a slide's features never depend on the other slides.
+"""
+
+import platform
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+
+from napari_hcft.errors import HcftError
+from napari_hcft.models.encoder import Encoder
+from napari_hcft.settings import EncoderSpec
+
+_TEXTURES, _TEXTURE_SIDE = 12, 128
+_STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11))  # Haematoxylin and eosin.
+# Real tissue excites some channels more than the textures do.
+_HEADROOM = 1.3
+_USUAL_BATCH = 8
+
+
+def check_quantisable(spec: EncoderSpec) -> None:
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        raise HcftError("int8 needs an Intel or AMD processor. Use --precision auto.")
+    if not re.fullmatch(r"resnet\d+", spec.architecture) or spec.arguments:
+        raise HcftError(f"int8 is for plain ResNets, and {spec.architecture} is none. Use --precision auto.")
+
+
+@dataclass(frozen=True)
+class _Bytes:
+    """Values are (data - zero) * step."""
+
+    data: Tensor
+    step: float
+    zero: int = 0
+
+
+class _Convolution:
+    """Its first call is in float32, and measures the range of its output. Later ones are in integers."""
+
+    def __init__(self, folded: nn.Conv2d, *, relu: bool = True) -> None:
+        self._folded, self._relu = folded, relu
+        self._geometry = (folded.stride, folded.padding, folded.dilation, folded.groups)
+        # Without VNNI instructions, sums of two products must fit in 16 bits.
+        most = 127 if torch.cpu._is_vnni_supported() else 63
+        self._steps = folded.weight.detach().abs().amax((1, 2, 3)).clamp_min(1e-12) / most
+        self._zeros = torch.zeros(len(self._steps), dtype=torch.long)
+        self._packed: dict[torch.Size, Tensor] = {}
+
+    def __call__(self, inputs: _Bytes, shortcut: _Bytes | None = None) -> _Bytes:
+        """`shortcut` is added before the ReLU, and is overwritten."""
+        if inputs.data.is_floating_point():
+            return self._calibrate(inputs, shortcut)
+        given = (inputs.data, inputs.step, inputs.zero, self._packed_for(inputs), self._steps, self._zeros)
+        wanted = (self._folded.bias, *self._geometry, self._step, self._zero, None)
+        activation = ("relu" if self._relu else "none", (), "")
+        convolve = torch.ops.onednn.qconv2d_pointwise
+        if shortcut is None:
+            data = convolve(*given, *wanted, *activation)
+        else:
+            data = convolve.binary(
+                *given, shortcut.data, *wanted, shortcut.step, shortcut.zero, "sum", 1.0, *activation
+            )
+        return _Bytes(data, self._step, self._zero)
+
+    def _packed_for(self, inputs: _Bytes) -> Tensor:
+        """The weights, laid out as the kernel for this size of image wants them."""
+        if (shape := inputs.data.shape[1:]) not in self._packed:
+            whole = (self._folded.weight / self._steps.view(-1, 1, 1, 1)).round().to(torch.int8)
+            self._packed[shape] = torch.ops.onednn.qconv_prepack(
+                whole, self._steps, inputs.step, inputs.zero, *self._geometry, [_USUAL_BATCH, *shape]
+            )
+        return self._packed[shape]
+
+    def _calibrate(self, inputs: _Bytes, shortcut: _Bytes | None) -> _Bytes:
+        values = self._folded(inputs.data) + (shortcut.data if shortcut else 0)
+        values = values.relu_() if self._relu else values
+        low, high = (
+            _HEADROOM * float(end) for end in (values.min().clamp(max=0), values.max().clamp(min=1e-6))
+        )
+        self._step = (high - low) / 255
+        self._zero = round(-low / self._step)
+        return _Bytes(values, self._step, self._zero)
+
+
+class QuantisedResNet:
+    """Takes normalised images, as the network that it was made from does."""
+
+    def __init__(self, encoder: Encoder, stem_dtype: torch.dtype) -> None:
+        check_quantisable(encoder.spec)
+        parts = dict(fuse(encoder.network).named_modules())
+        self._blocks = [
+            (
+                [_Convolution(parts[f"{name}.conv{n}"]) for n in (1, 2, 3) if f"{name}.conv{n}" in parts],
+                (shortcut := parts.get(f"{name}.downsample.0")) and _Convolution(shortcut, relu=False),
+            )
+            for name in parts
+            if re.fullmatch(r"layer\d\.\d+", name)
+        ]
+        # Three colours are too few to fill the integer kernels, so the first layer stays as it is.
+        self._stem = nn.Sequential(parts["conv1"], parts["maxpool"], nn.ReLU(inplace=True))
+        with torch.inference_mode():
+            values = self._stem(encoder.normalised(_textures()))
+            self._step = _HEADROOM * float(values.max()) / 255
+            self._through_blocks(_Bytes(values, self._step))
+        self._stem.to(stem_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        data = self._stem(images).float().div_(self._step).add_(0.5).clamp_(max=255).to(torch.uint8)
+        last = self._through_blocks(_Bytes(data, self._step))
+        return last.data.float().mean((2, 3)) * last.step
+
+    def _through_blocks(self, values: _Bytes) -> _Bytes:
+        for (*first, last), downsample in self._blocks:
+            shortcut = downsample(values) if downsample else values
+            for convolution in first:
+                values = convolution(values)
+            values = last(values, shortcut)
+        return values
+
+
+def _textures() -> Tensor:
+    """Blotches of two stains on glass, from fine to coarse and from faint to dark."""
+    rng, frequency = np.random.default_rng(0), np.fft.fftfreq(_TEXTURE_SIDE)
+    radius = np.hypot(frequency[:, None], frequency)
+    grain = np.geomspace(0.03, 0.2, _TEXTURES).reshape(-1, 1, 1, 1)
+    noise = np.fft.fft2(rng.standard_normal((_TEXTURES, 2, _TEXTURE_SIDE, _TEXTURE_SIDE)))
+    fields = np.fft.ifft2(noise / (1 + (radius / grain) ** 3)).real
+    amounts = (fields / fields.std((2, 3), keepdims=True) + 0.3).clip(0) * rng.uniform(
+        0.3, 1.5, (_TEXTURES, 2, 1, 1)
+    )
+    return torch.from_numpy(np.exp(-np.einsum("nsyx,sc->ncyx", amounts, _STAINS))).float()
