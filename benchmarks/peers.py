@@ -78,7 +78,7 @@ def _three_stages(outputs: int | None = None) -> Any:
 
 
 def plain_extract(path: str, corners: Corners, span: int, workers: int, device: str) -> float:
-    """Patches a second, as CLAM and TRIDENT work: an OpenSlide read and a PIL resize per patch, in float32."""
+    """Patches a second, as CLAM and TRIDENT work: an OpenSlide read and a PIL resize each, in float32."""
     import torch
 
     network = _three_stages().eval().to(device)
@@ -91,7 +91,7 @@ def plain_extract(path: str, corners: Corners, span: int, workers: int, device: 
 
 
 def read(library: str, path: str, across: int, span: int) -> float:
-    """Patches a second, each as 256 x 256 pixels in an array. fastslide is given a cache, and the quickest shrink."""
+    """Patches a second, each as an array of 256 x 256. fastslide is given a cache."""
     from PIL import Image
 
     def with_openslide() -> None:

@@ -214,13 +214,6 @@ class RoundMaker:
         if fit.diagnostics:
             labels = np.array([bag.label for bag in model.bags(validation)])
             write_arrays(self._folder.cdne, labels=labels, **fit.diagnostics)
-        if (
-            self._settings.tuning.refit
-            and classifier.patch_classifier
-            and (tuning := self._folder.read_tuning())
-        ):
-            review = Review(self._state, self._folder, only=tuning.verdicts)
-            refit_patch_classifier(model, review, self._roster, self._report)
         write_model(self._folder.model, classifier.spec, classifier.weights())
         write_json(self._folder.head, Training(encoder_key=model.encoder_key, epochs=fit.epochs))
 
