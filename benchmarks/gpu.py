@@ -6,11 +6,14 @@ It exits with an error if the device's features differ from the CPU's, or a seed
 """
 
 import argparse
+import os
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import ours
+import peers
 from agreement import cosines
 from make_slide import write_slide
 from safetensors.torch import save_file
@@ -21,24 +24,45 @@ from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.progress import silent
-from napari_hcft.settings import EncoderSettings, Settings, Task
-from napari_hcft.training.pace import measure_pace
+from napari_hcft.settings import EncoderSettings, PatchSettings
+from napari_hcft.slides.grid import Grid
+from napari_hcft.workflow.encoding import FeatureBatch
 from napari_hcft.workflow.tiling import tile_slides
 
-SETTINGS = Settings(task=Task(classes=("normal", "tumor")))
+CORES = os.cpu_count() or 1
 
 
-def time_slide(path: Path, weights: Path, device: Device) -> None:
-    (tiled,) = tile_slides(path, SETTINGS.patches, None, silent).results.values()
-    grid, started = tiled.grid, time.perf_counter()
-    for _ in napari_hcft.open_slide(path).stream_patches(
-        grid.coords, grid.span, grid.size, readers=device.readers
-    ):
-        pass
-    read = time.perf_counter()
-    napari_hcft.extract(path, path.parent, weights=weights, device=str(device.place))
-    reading, whole = len(grid) / (read - started), len(grid) / (time.perf_counter() - read)
-    print(f"{path.stem}: {len(grid)} patches; reading alone {reading:.0f}/s; file to features {whole:.0f}/s")
+def time_extraction(path: Path, extractor: Extractor) -> None:
+    (tiled,) = tile_slides(path, PatchSettings(), None, silent).results.values()
+    grid, device = tiled.grid, extractor.device
+
+    def read() -> None:
+        with napari_hcft.open_slide(path) as slide:
+            for _ in slide.stream_patches(grid.coords, grid.span, grid.size, readers=device.readers):
+                pass
+
+    whole = peers.seconds(
+        lambda: FeatureBatch(path.parent, "").write(tiled, extractor, lambda share: None), 2
+    )
+    rates = (
+        f"file to features {len(grid) / whole:.0f}/s; reading alone {len(grid) / peers.seconds(read):.0f}/s"
+    )
+    print(f"{path.stem}, {len(grid)} patches: {rates}", flush=True)
+    for workers in sorted({max(1, CORES // 2), CORES}):
+        corners = grid.coords[: 1024 * workers].tolist()
+        rate = peers.plain_extract(str(path), corners, grid.span, workers, str(device.place))
+        print(f"    the baseline with {workers} workers: {rate:.0f}/s", flush=True)
+
+
+def time_training(folder: Path, place: str, count: int) -> None:
+    rates = [f"{recipe} recipe {ours.tune(count, place, recipe):.0f}/s" for recipe in ("default", "paper")]
+    plain = peers.plain_tune(count, place, 0 if place == "cpu" else CORES)
+    print(f"Fine-tuning: {', '.join(rates)}; a plain torchvision loop {plain:.0f}/s", flush=True)
+    for seed in range(8):
+        ours.write_bag(
+            folder / f"{seed}.h5", Grid(np.array(peers.square_grid(100, 256)), 256, 256, 0.5), seed
+        )
+    print(f"A head's first step on 10,000 patches: {1000 * ours.head_epoch(str(folder), place):.1f} ms")
 
 
 def repeats(folder: Path, weights: Path, device: Device) -> bool:
@@ -66,20 +90,19 @@ def main() -> None:
     device = choose_device(parser.parse_args().device)
     print(device)
     encoder = pretrained_encoder(EncoderSettings(name="resnet50-random"))
-    pace = measure_pace(SETTINGS, 10_000, device)
-    print(f"Encoding {1 / pace.encode_seconds:.0f}/s; fine-tuning {1 / pace.tune_seconds:.0f}/s", end="; ")
-    print(f"a head's step on 10,000 patches {pace.head_seconds * 1000:.1f} ms")
+    extractor, on_cpu = Extractor(encoder, device), device.place.type == "cpu"
     with TemporaryDirectory() as name:
-        scratch, side = Path(name), 8192 if device.place.type == "cpu" else 100_000
+        scratch, side = Path(name), 4096 if on_cpu else 100_000
         weights = scratch / "random.safetensors"
         save_file(encoder.network.state_dict(), weights)
         for title, mpp in (("20x", 0.5), ("40x", 0.25)):
             write_slide(scratch / f"{title}.svs", side, side, mpp=mpp)
-            time_slide(scratch / f"{title}.svs", weights, device)
+            time_extraction(scratch / f"{title}.svs", extractor)
+        time_training(scratch / "bags", str(device.place), 32 if on_cpu else 8192)
         corners = [(side // 2 + 100 * step, side // 2) for step in range(16)]
         patches = napari_hcft.open_slide(scratch / "20x.svs").read_patches(corners, 256)
         least = cosines(
-            *(Extractor(encoder, d)(patches) for d in (device, choose_device("cpu", "float32")))
+            extractor(patches), Extractor(encoder, choose_device("cpu", "float32"))(patches)
         ).min()
         same = repeats(scratch / "cohort", weights, device)
     print(f"Least cosine to the CPU's float32: {least:.5f}. A seed repeats exactly: {same}.")

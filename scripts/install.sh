@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the project into .venv with the extras given, as in `sh scripts/install.sh test,lint`.
+# Installs the project into .venv with the extras given, as in `sh scripts/install.sh all,test`.
 # On Debian and Ubuntu it first adds what Qt needs if there is a screen, and Xvfb too for the tests.
 set -eu
 cd "$(dirname "$0")/.."

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,10 +7,11 @@ from openpyxl import Workbook
 from scenes import edit_rows, make_study, read_rows, scene, write_rows, write_tiff
 
 from napari_hcft import HcftError, Study
-from napari_hcft.cohort.entries import Entry, Split
+from napari_hcft.cohort.entries import Entry, Split, parse_entry
 from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits
-from napari_hcft.cohort.table import read_table
+from napari_hcft.cohort.table import Row, read_table
 from napari_hcft.files import file_name, write_csv
+from napari_hcft.settings import Task
 
 EXPECTED = [("007", "None", "p 1"), ("1E5", "NA", "p2"), ("12.10", "tumor, high", "p3")]
 
@@ -161,3 +164,32 @@ def test_a_mistake_in_the_settings_is_named(old, new, message, study):
     config.write_text(config.read_text().replace(old, new))
     with pytest.raises(HcftError, match=message):
         Study(study.path)
+
+
+def test_tcga_slides_of_one_patient_are_known_by_their_barcodes():
+    task = Task(classes=("normal", "tumor"))
+    rows = [Row(1, f"TCGA-05-4244-01Z-00-DX{number}.d4ff32cd", "tumor") for number in (1, 2)]
+    assert {parse_entry(row, task).patient for row in rows} == {"TCGA-05-4244"}
+
+
+def test_an_accent_matches_however_the_file_system_stores_it(own_cohort, weights, tmp_path):
+    (own_cohort / "slides" / "tumor_0.tif").rename(own_cohort / "slides" / "biopsie\u0301.tif")
+    edit_rows(own_cohort / "labels.csv", tumor_0={"slide_id": "biopsi\u00e9"})
+    assert len(make_study(tmp_path / "study", own_cohort, weights, annotations=None).slides) == 16
+
+
+def test_a_file_that_another_program_holds_is_waited_for_and_then_named(tmp_path, monkeypatch):
+    refusals, replace = [1, 1], Path.replace
+
+    def as_on_windows(old, new):
+        if refusals and refusals.pop():
+            raise PermissionError(13, "Access is denied")
+        return replace(old, new)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    write_csv(tmp_path / "held.csv", ["a"], [[1]])
+    monkeypatch.setattr("napari_hcft.files._PATIENCE_SECONDS", 0.05)
+    refusals += [1] * 100
+    with pytest.raises(OSError, match=r"open in another program.*held\.csv"):
+        write_csv(tmp_path / "held.csv", ["a"], [[2]])
+    assert read_rows(tmp_path / "held.csv") == [{"a": "1"}]

@@ -14,7 +14,7 @@ from napari_hcft import HcftError, Study, open_slide
 from napari_hcft.progress import Stage
 from napari_hcft.slides.vendor import VendorSlide
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses fork and resource limits")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and resource limits")
 
 
 def corrupt(path, tiles, page=0):
@@ -168,7 +168,7 @@ def finish_like(study, reference):
     assert study.evaluate(all_rounds=True) == reference.evaluate(all_rounds=True)
 
 
-@posix_only
+@linux_only
 def test_fifty_kills_at_random_moments(finished, cohort, weights, tmp_path):
     studies = [make_study(tmp_path / str(number), cohort, weights) for number in range(4)]
     command = [sys.executable, "-c", FORKING + KILLS, *(study.path for study in studies)]
@@ -177,7 +177,7 @@ def test_fifty_kills_at_random_moments(finished, cohort, weights, tmp_path):
         finish_like(study, finished)
 
 
-@posix_only
+@linux_only
 def test_a_full_disk_at_any_stage(finished, cohort, weights, tmp_path):
     study = make_study(tmp_path / "study", cohort, weights)
     result = subprocess.run(

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shutil
 
 import h5py
 import numpy as np
@@ -68,8 +69,8 @@ def test_a_study_from_imported_features_gives_the_same_heatmaps(layout, layouts,
     assert (theirs.grid.span, theirs.grid.coords.tolist()) == (PATCH, ours.grid.coords.tolist())
     assert theirs.scores.heatmap(1) == pytest.approx(ours.scores.heatmap(1), abs=0.05)
     assert len(load_model(study.path).predict(layouts / layout)) == 16
-    with pytest.raises(HcftError, match="round 0 is its last"):
-        study.run(1)
+    assert [made.record.quick for made in study.run().rounds] == [False, True]
+    assert study.evaluate().rounds[1].test.patch_auc > 0.95
 
 
 def test_stamps_microns_become_level_0_pixels(tmp_path):
@@ -230,3 +231,17 @@ def test_pseudonyms_leave_no_id_in_any_export(study, tmp_path):
     assert {
         (row["slide_id"], row["patient_id"]) for row in read_rows(tmp_path / "out/patches/manifest.csv")
     } < pairs
+
+
+def test_verdicts_reach_imported_patches_that_lie_off_our_grid(layouts, cohort, tmp_path):
+    shifted = shutil.copytree(layouts / "trident", tmp_path / "shifted")
+    for path in shifted.rglob("*.h5"):
+        with h5py.File(path, "r+") as file:
+            file["coords"][:] += 5
+    study = from_features(tmp_path / "study", cohort, shifted)
+    before, review = study.run().rounds[1].record.tuning.patches, study.review()
+    patch = review.patches.query("label == 1 and split == 'train'").iloc[0]
+    review.judge(review.patch_at(patch.slide, patch.x + 30, patch.y + 30), "relabel", "normal")
+    assert study.run(quick=True).rounds[2].record.tuning.patches["tumor"] == before["tumor"] - 1
+    study.export(tmp_path / "out", "trident")
+    assert (tmp_path / "out" / "features_resnet18").is_dir()

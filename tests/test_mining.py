@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_hcft.mining.calibration import above_bars, bars
 from napari_hcft.mining.clusters import NOBODY, elect_owners
 from napari_hcft.mining.confidence import confident_count, most_confident
 from napari_hcft.mining.doubt import doubt
@@ -97,17 +96,6 @@ def test_each_step_can_be_switched_off(switch, expected):
         by_label(select_patches(BINARY_BAGS, BINARY, SelectionSettings(clusters=2, **{switch: False}), 0))
         == expected
     )
-
-
-def test_a_positive_must_outscore_the_normal_slides_patches():
-    tumour = [np.linspace(0, 0.8, 9), np.array([0.9, 0.9, 0.7, *[0] * 6])]
-    probabilities = [np.c_[1 - chance, chance] for chance in tumour]
-    bar = bars(probabilities, [0, 1], BINARY, 0.95)
-    assert bar == {1: pytest.approx(0.76)}
-    selection = above_bars(
-        select_patches(BINARY_BAGS, BINARY, SelectionSettings(clusters=2), 0), probabilities, bar
-    )
-    assert by_label(selection) == {0: [0, 2], 1: [100], 2: [98, 130, 140], DROPPED: [4, 52, 102]}
 
 
 def test_subtypes_are_hard_negatives_for_each_other():

@@ -1,9 +1,11 @@
 import os
 import pickle
+import platform
 
 import h5py
 import numpy as np
 import pytest
+import timm
 import torch
 from scenes import GLASS, LOOKS, PINK, scene, write_tiff
 
@@ -14,7 +16,6 @@ from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.settings import EncoderSettings
 
-needs_gpu = pytest.mark.skipif(choose_device().place.type == "cpu", reason="there is no GPU")
 PATCHES = np.stack([scene(400, 400, seed)[-256:, -256:] for seed in range(3)])
 
 
@@ -46,13 +47,6 @@ def test_the_fast_path_agrees_with_a_plain_one(encoder, dtype, side):
     patches = PATCHES[:, :side, :side].copy()
     fast = Extractor(encoder, Device(torch.device("cpu"), dtype))(patches)
     assert cosines(fast, plain_features(encoder, patches)).min() > 0.999
-
-
-@needs_gpu
-def test_the_gpu_agrees_with_the_cpu(encoder):
-    assert (
-        cosines(Extractor(encoder, choose_device())(PATCHES), plain_features(encoder, PATCHES)).min() > 0.999
-    )
 
 
 def test_resnet50_stops_after_its_third_stage():
@@ -112,3 +106,54 @@ def test_a_marker_in_the_far_corner_is_in_the_patch_whose_coords_say_so(encoder,
     marker = plain_features(encoder, np.full((1, 64, 64, 3), LOOKS["tumor"], np.uint8))
     assert coords[cosines(features, marker).argmax()].tolist() == [8960, 4352]
     assert (open_slide(path).read_patches([8960, 4352], 128, 64) == LOOKS["tumor"]).all()
+
+
+needs_x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 needs x86")
+
+
+@needs_x86
+@pytest.mark.parametrize("side", [256, 96])
+def test_int8_is_close_to_float32_and_the_same_in_any_batch(encoder, weights, side):
+    quantised = pretrained_encoder(EncoderSettings(name="resnet18", weights=str(weights), precision="int8"))
+    extractor, patches = (
+        Extractor(quantised, choose_device("cpu", "float32")),
+        PATCHES[:, :side, :side].copy(),
+    )
+    features = extractor(patches)
+    assert 0.99 < cosines(features, plain_features(encoder, patches)).min() < 0.999_999
+    assert cosines(extractor(patches[2:]), features[2:]).min() > 0.9999
+
+
+@needs_x86
+def test_int8_features_are_never_mixed_with_others(cohort, weights, tmp_path):
+    options = {"mpp": 1, "patch_size": 32, "encoder": "resnet18", "weights": weights}
+    (written,) = napari_hcft.extract(cohort / "slides" / "tumor_0.tif", tmp_path, precision="int8", **options)
+    with h5py.File(written) as file:
+        assert dict(file["features"].attrs) == {"encoder": "resnet18-int8", "precision": "int8"}
+    with pytest.raises(HcftError, match=r"tumor_0\.h5: holds int8 features"):
+        napari_hcft.extract(cohort / "slides" / "tumor_1.tif", tmp_path, **options)
+
+
+@needs_x86
+def test_an_int8_study_has_features_of_its_own_and_its_model_predicts_in_int8(study, finished, cohort):
+    study.configure(encoder={"precision": "int8"})
+    with pytest.raises(HcftError, match="--redo-from 0"):
+        study.run(2)
+    study.run(1, redo_from=0)
+    assert study.round(0).read_record().head.encoder_key != finished.round(0).read_record().head.encoder_key
+    (prediction,) = study.model(1).predict(cohort / "slides" / "tumor_0.tif")
+    assert prediction.scores.heatmap(1) == pytest.approx(
+        study.scores("tumor_0", 1).scores.heatmap(1), abs=1e-5
+    )
+
+
+@needs_x86
+def test_int8_is_refused_for_other_networks():
+    with pytest.raises(HcftError, match="plain ResNets"):
+        pretrained_encoder(EncoderSettings(name="uni", precision="int8"))
+
+
+def test_a_deeper_networks_weights_are_not_cut_to_fit(tmp_path):
+    torch.save(timm.create_model("resnet34").state_dict(), tmp_path / "resnet34.pt")
+    with pytest.raises(HcftError, match=r"not resnet18 weights \('layer1\.2"):
+        pretrained_encoder(EncoderSettings(name="resnet18", weights=str(tmp_path / "resnet34.pt")))

@@ -61,7 +61,7 @@ def test_after_a_cancel_in_each_stage_and_no_epoch_is_repeated(
             cancelled.add(progress.title)
             raise Interruption
 
-    for _ in range(10):
+    for _ in range(11):
         with pytest.raises(Interruption):
             study.run(1, progress=cancel_once_per_stage)
     study.run(1, progress=cancel_once_per_stage)

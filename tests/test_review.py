@@ -171,3 +171,16 @@ def test_a_patch_without_a_label_has_none_to_accept(study):
     review = study.review()
     assert review.judge(review.patch_at("tumor_7", 40, 40), "accept") == 0
     assert not review.actions
+
+
+def test_verdicts_on_a_renamed_class_are_never_silently_lost(study):
+    review = study.review()
+    review.judge(patch := positives(review).iloc[[0]], "accept")
+    for path in (study.path / "study.toml", study.path / "slides.csv"):
+        path.write_text(path.read_text().replace('"tumor"', '"cancer"').replace(",tumor,", ",cancer,"))
+    study.run(1, redo_from=0, review=True)
+    with pytest.raises(HcftError, match=r"'tumor'.*\[groups\]"):
+        study.run(1)
+    with (study.path / "study.toml").open("a") as file:
+        file.write('[groups]\ncancer = ["tumor"]\n')
+    assert study.review().describe(patch)[["label", "source"]].to_numpy().tolist() == [[1, "person"]]

@@ -186,3 +186,11 @@ def test_only_slides_are_found(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert [slide_id(path.name) for path in find_slides(tmp_path)] == ["a.b", "d", "x", "m"]
+
+
+@pytest.mark.parametrize("form", ["svs ycbcr", "svs rgb"])
+@pytest.mark.parametrize("corner", [(200, 180), (201, 180), (-20, 440)])
+def test_jpeg_decoded_at_half_size_equals_the_picture_shrunk(form, corner, tmp_path):
+    slide = open_slide(FORMS[form](tmp_path))
+    whole = slide.read_patches(corner, 128)[0]
+    assert np.abs(slide.read_patches(corner, 128, 64)[0].astype(int) - shrunk(whole, 2)).mean() < 1

@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from napari_hcft.models.auxiliary import AuxiliaryLoss, Cdne, DivDis, PseudoLabel
-from napari_hcft.models.device import choose_device
+from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.heads import HEADS, transmil
-from napari_hcft.progress import silent
+from napari_hcft.models.regimen import Regimen
+from napari_hcft.progress import Stage, silent
 from napari_hcft.settings import HeadName, HeadSettings, Task
 from napari_hcft.training import loop
-from napari_hcft.training.augment import GENTLE, STRONG
+from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.head import LabelledBag, fit_head
 
 BINARY = Task(classes=("normal", "tumor"))
@@ -192,7 +193,9 @@ def test_cdne_packs_normal_slides_tighter_than_positive_ones(name, tmp_path):
     assert last[::2].max() < min(last[1::2].min(), first[::2].min())
 
 
-@pytest.mark.parametrize("settings", [{"name": "transmil"}, {"name": "acmil", "auxiliary": "cdne"}])
+@pytest.mark.parametrize(
+    "settings", [{"name": "transmil"}, {"averaged": True}, {"name": "acmil", "auxiliary": "cdne"}]
+)
 def test_training_resumes_exactly(settings, tmp_path, monkeypatch):
     bags = planted_bags(6, 0), planted_bags(2, 1)
     whole, _ = fitted(tmp_path / "a", *bags, max_epochs=3, **settings)
@@ -218,7 +221,7 @@ def test_training_leaves_the_callers_random_state_alone(tmp_path):
     assert torch.equal(before, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("augment", [STRONG, GENTLE])
+@pytest.mark.parametrize("augment", [STRONG, GENTLE, STAINS])
 def test_each_patch_is_augmented_in_its_own_way_and_never_blackened(augment):
     images = torch.linspace(0.5, 0.8, 16).expand(8, 3, 16, 16)
     with choose_device("cpu").seeded(0):
@@ -226,3 +229,50 @@ def test_each_patch_is_augmented_in_its_own_way_and_never_blackened(augment):
     assert len(changed.flatten(1).unique(dim=0)) == 8
     assert changed.min() > 0.1
     assert changed.max() <= 1
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_a_large_bag_learns_alike_in_bfloat16(name, tmp_path):
+    features = np.random.default_rng(0).standard_normal((600, 16), np.float32)
+    bags, losses = [LabelledBag(1, lambda: features)] * 2, []
+    for dtype in (torch.float32, torch.bfloat16):
+        device = Device(torch.device("cpu"), dtype)
+        with device.seeded(0):
+            head = HEADS[name](16, BINARY)
+        settings = HeadSettings(max_epochs=1, auxiliary="none" if name == "abmil-bcl" else "cdne")
+        fit = fit_head(head, bags, bags, settings, loop.Session(device, (0,), tmp_path / "unused", silent))
+        losses.append(fit.epochs[0].validation_loss)
+    assert losses[1] == pytest.approx(losses[0], abs=0.1)
+
+
+def test_bags_that_fit_on_the_device_are_read_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(Device, "spare_bytes", 2.5 * 20 * 16 * 4)
+    reads = []
+    bags = [
+        LabelledBag(b.label, lambda b=b: reads.append(b) or b.read_features()) for b in planted_bags(4, 0)
+    ]
+    fitted(tmp_path, bags[:3], bags[3:], max_epochs=3)
+    assert sorted(map(reads.count, set(reads))) == [1, 1, 3, 3]
+
+
+def test_averaging_keeps_the_mean_of_an_epochs_weights(tmp_path):
+    weight = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(weight.weight)
+    regimen = Regimen(learning_rate=1, weight_decay=0, max_epochs=2, averaged=True)
+    learners = [loop.Learner(weight.parameters(), regimen)]
+
+    def losses():  # Each step of Adam then adds 1.
+        return (-weight.weight.sum() for _ in range(3))
+
+    course = loop.Course(Stage.HEAD, weight, regimen, learners, 3, losses, lambda _: -weight.weight.item())
+    epochs = loop.train(course, loop.Session(choose_device("cpu"), (0,), tmp_path / "unused", silent))
+    assert [-epoch.validation_loss for epoch in epochs] == pytest.approx([2, 5])
+    assert weight.weight.item() == pytest.approx(5)
+
+
+def test_stain_jitter_changes_tissue_and_leaves_glass_white():
+    images = torch.ones(8, 3, 4, 4)
+    images[..., 1:3, 1:3] = torch.tensor([0.6, 0.3, 0.7]).view(3, 1, 1)
+    changed = Augmentation(degrees=0, brightness_and_contrast=0, stain=0.3)(images)
+    assert changed[..., 0, 0].min() > 0.999
+    assert changed[..., 1, 1].std(0).min() > 0.01

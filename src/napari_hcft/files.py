@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,12 +20,27 @@ UNFINISHED_SUFFIX = ".unfinished"
 _UNSAFE_IN_NAMES = re.compile(
     r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).', re.I
 )
+_PATIENCE_SECONDS = 3
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def temporary_name() -> str:
     return f".{secrets.token_hex(8)}{UNFINISHED_SUFFIX}"
+
+
+def rename(old: Path, new: Path) -> Path:
+    """Windows refuses while any program has either open, as the viewer may for a moment."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return old.replace(new)
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                raise OSError(
+                    error.errno, "Cannot write this. Is it open in another program?", str(new)
+                ) from error
+            time.sleep(0.02)
 
 
 @contextmanager
@@ -36,7 +52,7 @@ def writing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        rename(temporary, path)
     except OSError as error:
         if error.errno in _NO_ROOM:
             raise OSError(error.errno, "There is no room left to write", str(path)) from error
@@ -58,7 +74,7 @@ def writing_folder(path: Path) -> Iterator[Path]:
     try:
         yield temporary
         for child in sorted(temporary.iterdir(), key=Path.is_file):
-            child.rename(path / child.name)
+            rename(child, path / child.name)
     finally:
         shutil.rmtree(temporary)
 

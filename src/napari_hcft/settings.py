@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from napari_hcft.errors import HcftError, bulleted, did_you_mean
 
 MAX_CLASSES = 64
+LOOKALIKE, BACKGROUND = " look-alike", "background"
 
 TaskKind = Literal["ordered", "subtypes"]
 HeadName = Literal[
@@ -90,14 +91,20 @@ class Task(Section):
 
     @property
     def patch_labels(self) -> tuple[str, ...]:
-        lookalikes = [f"{self.classes[lesion]} look-alike" for lesion in self.lesions]
-        return (*self.classes, *(["background"] if self.background else lookalikes))
+        lookalikes = [self.classes[lesion] + LOOKALIKE for lesion in self.lesions]
+        return (*self.classes, *([BACKGROUND] if self.background else lookalikes))
 
     def impossible(self, slide_class: int, patch_class: int) -> bool:
         """Whether `patch_class` cannot occur in a slide labelled `slide_class`."""
         if self.kind == "ordered":
             return patch_class > slide_class
         return patch_class != slide_class and patch_class in self.lesions
+
+    @property
+    def impossibilities(self) -> list[list[bool]]:
+        """`impossible`, by slide class and then by patch class."""
+        classes = range(len(self.classes))
+        return [[self.impossible(slide, patch) for patch in classes] for slide in classes]
 
     def hard_negative(self, lesion: int) -> int:
         """The patch label for look-alikes of a lesion class."""

@@ -12,7 +12,7 @@ from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QLabel
-from scenes import PATCH, edit_rows
+from scenes import PATCH, edit_rows, read_rows, write_rows
 
 from napari_hcft.gui.canvas import HEATMAP, MARKER, PATCHES, TISSUE
 from napari_hcft.gui.docks import DOCKS, frame_of
@@ -24,7 +24,7 @@ def shown_cells(session):
     return session.bench.canvas.layer(HEATMAP).data
 
 
-def stored_cells(study, slide, number, kind=Heatmap.PROBABILITY):
+def stored_cells(study, slide, number, kind=None):
     scored = study.scores(slide, number)
     return scored.grid.raster(scored.scores.heatmap(1, kind))
 
@@ -259,3 +259,53 @@ def test_the_viewer_never_imports_torch(qapp, study):
         subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout.strip()
         == "False"
     )
+
+
+def test_a_quick_round_from_review_leads_to_its_heatmaps(session, study):
+    session.open(study)
+    review = session.dock("Review")
+    session.press("1")
+    session.click(review.quick_button)
+    session.wait(review.quick_result.isVisible)
+    assert len(study.round(2).read_record().tuning.verdicts) == 1
+    session.click(review.quick_result)
+    assert session.dock("Heatmaps").model.currentText().startswith("Round 2, quick")
+    assert np.array_equal(
+        shown_cells(session), stored_cells(study, session.bench.slide_id, 2), equal_nan=True
+    )
+    assert "2 quick" in session.dock("Rounds").results.item(2, 0).text()
+
+
+def test_the_rounds_dock_passes_on_its_scheduler(session, study):
+    session.open(study)
+    rounds = session.dock("Rounds")
+    rounds.machines.scheduler.setText("nonsense://")
+    session.click(rounds.start_button)
+    session.wait(lambda: "nonsense://: no dask scheduler" in rounds.problem.text())
+    assert study.status().unfinished_round is None
+
+
+def test_an_order_of_classes_that_is_not_obvious_must_be_chosen(session, own_cohort):
+    write_rows(
+        own_cohort / "labels.csv",
+        [
+            r | {"label": {"normal": "low", "tumor": "high"}[r["label"]]}
+            for r in read_rows(own_cohort / "labels.csv")
+        ],
+    )
+    dock = session.dock("Study")
+    session.click(dock.new_button)
+    session.type(dock.form.slides.line, own_cohort / "slides")
+    session.type(dock.form.labels.line, own_cohort / "labels.csv")
+    session.wait(lambda: "Say what the classes are" in dock.form.report.toPlainText())
+    assert not dock.form.create_button.isEnabled()
+    session.choose(dock.form.kind, ("subtypes", False))
+    session.wait(dock.form.create_button.isEnabled)
+
+
+def test_a_round_can_be_run_from_the_viewers_own_process(qapp, study):
+    script = (
+        "import sys, napari, napari_hcft; napari.Viewer().screenshot(); napari_hcft.Study(sys.argv[1]).run(2)"
+    )
+    subprocess.run([sys.executable, "-c", script, study.path], check=True, timeout=300)
+    assert study.round(2).finished

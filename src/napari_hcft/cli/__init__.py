@@ -1,5 +1,6 @@
 """The `hcft` command. Heavy libraries are imported inside each command, so that help is instant."""
 
+import io
 import logging
 import sys
 
@@ -24,6 +25,8 @@ for command in (
 
 def main() -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Damaged files get one message: ours.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a redirected stdout may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="hcft")
     except (HcftError, OSError) as error:

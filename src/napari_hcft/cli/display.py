@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -34,7 +35,7 @@ def say(text: str) -> None:
 
 
 def command(verb: str, study: Path) -> str:
-    return shlex.join(["hcft", verb, str(study)])
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(["hcft", verb, str(study)])
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,5 +1,6 @@
 """A study's slides, each with its patient, class and split."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -50,6 +51,12 @@ class Entry:
     """Relative to the folder of imported features, if the study has one."""
 
 
+def tcga_patient(slide: str) -> str:
+    """The patient in a TCGA barcode, or nothing if the name holds none."""
+    barcode = re.search(r"TCGA-\w\w-\w{4}(?=-)", slide, re.I)
+    return barcode[0] if barcode else ""
+
+
 def parse_entry(row: Row, task: Task) -> Entry:
     classes = [name.casefold() for name in task.classes]
     if not row.label:
@@ -68,7 +75,7 @@ def parse_entry(row: Row, task: Task) -> Entry:
     label = classes.index(row.label.casefold())
     return Entry(
         row.slide,
-        row.patient or row.slide,
+        row.patient or tcga_patient(row.slide) or row.slide,
         label,
         _SPLIT_NAMES.get(row.split.casefold()),
         row.file,

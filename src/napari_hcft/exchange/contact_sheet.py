@@ -12,7 +12,7 @@ _SIDE, _CAPTION, _ACROSS, _PER_PAGE = 256, 22, 8, 96
 
 def write_contact_sheets(folder: Path, pictures: Sequence[tuple[str, Path]]) -> None:
     """Pages `01.jpg`, `02.jpg` and so on, in the order given."""
-    for old in folder.glob("[0-9][0-9]*.jpg"):
+    for old in sorted(folder.glob("[0-9][0-9]*.jpg"))[-(-len(pictures) // _PER_PAGE) :]:
         old.unlink()
     font = ImageFont.load_default(13)
     for number, start in enumerate(range(0, len(pictures), _PER_PAGE), 1):

@@ -79,7 +79,9 @@ class _Painter(QStyledItemDelegate):
             painter.setPen(QColor("white"))
             painter.drawText(corner, Qt.AlignmentFlag.AlignCenter, tile.badge)
         if option.state & QStyle.StateFlag.State_Selected:
-            painter.setPen(QPen(option.palette.text().color(), 3, join=Qt.PenJoinStyle.MiterJoin))
+            pen = QPen(option.palette.text().color(), 3)
+            pen.setJoinStyle(Qt.PenJoinStyle.MiterJoin)
+            painter.setPen(pen)
             painter.drawRect(box.adjusted(-2, -2, 1, 1))
         painter.restore()
 

@@ -12,7 +12,7 @@ def obstacle_to_viewing() -> str:
     try:
         import qtpy.QtWidgets  # noqa: F401
     except ImportError as error:
-        return f"napari cannot load Qt ({error}). Install it with: pip install 'napari[pyqt6]'."
+        return f'napari cannot load Qt ({error}). Install it with: pip install "napari[pyqt6]".'
     return ""
 
 

@@ -13,6 +13,7 @@ import napari
 from napari_hcft.errors import SlideError
 from napari_hcft.gui.layers import slide_layer
 from napari_hcft.slides import Slide, open_slide
+from napari_hcft.store.folder import StudyFolder
 
 _SAMPLE_SIDE = 2304
 
@@ -21,8 +22,7 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[Any]] | None:
     if not isinstance(path, str):
         return None
     target = Path(path)
-    study = target.parent if target.name == "study.toml" else target
-    if (study / "study.toml").is_file():
+    if study := StudyFolder.at(target):
         return lambda _: _open_study(study)
     try:
         slide = open_slide(target)

@@ -21,14 +21,19 @@ class SlideMetrics:
     loss: float
 
 
+def f1_scores(counts: np.ndarray, classes: range) -> list[float]:
+    """For each of these classes that occurs, or is predicted, in a confusion matrix."""
+    involved = counts.sum(axis=0) + counts.sum(axis=1)
+    return [2 * counts[each, each] / involved[each] for each in classes if involved[each]]
+
+
 def slide_metrics(truth: Labels, probability: Values) -> SlideMetrics:
     counts = confusion(truth, probability.argmax(axis=1), probability.shape[1])
-    involved = counts.sum(axis=0) + counts.sum(axis=1)
     return SlideMetrics(
         slides=len(truth),
         accuracy=float(counts.trace() / len(truth)),
         auc=mean_auc(truth, probability, range(probability.shape[1])),
-        f1=float(np.mean(2 * counts.diagonal()[involved > 0] / involved[involved > 0])),
+        f1=float(np.mean(f1_scores(counts, range(len(counts))))),
         loss=float(-np.log(np.maximum(probability[np.arange(len(truth)), truth], 1e-30)).mean()),
     )
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_hcft.metrics.classification import Labels, Values, confusion, mean_auc
+from napari_hcft.metrics.classification import Labels, Values, confusion, f1_scores, mean_auc
 from napari_hcft.settings import Task
 
 # False positives per slide. CPM averages the sensitivities at the whole powers of two.
 FROC_RATES = 2.0 ** np.linspace(-3, 3, 25)
-NO_LESION, IGNORED = -1, -2
+NO_LESION = -1
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class AnnotatedMap:
     truth: Labels
     """Each patch's lesion class, or NO_LESION."""
     lesion: Labels
-    """The number of the lesion under each patch's centre, or NO_LESION, or IGNORED for isolated cells."""
+    """The number of the lesion under each patch's centre, or NO_LESION, or -2 for isolated cells."""
     lesion_count: int
 
 
@@ -55,8 +55,7 @@ def patch_metrics(maps: Sequence[AnnotatedMap], task: Task) -> PatchMetrics:
         lesions = scores[:, 1:]
         predicted = np.where(lesions.max(axis=1) > 1 - lesions.sum(axis=1), lesions.argmax(axis=1) + 1, 0)
     counts = confusion(np.maximum(truth[judged], 0), predicted[judged], len(task.classes))
-    involved = counts.sum(axis=0) + counts.sum(axis=1)
-    each_f1 = [2 * counts[c, c] / involved[c] for c in task.lesions if involved[c]]
+    each_f1 = f1_scores(counts, task.lesions)
     curves = _curves(maps, task)
     return PatchMetrics(
         accuracy=float(counts.trace() / max(1, counts.sum())),

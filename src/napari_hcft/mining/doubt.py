@@ -19,8 +19,7 @@ def doubt(
     """
     step = -(-len(witnesses) // _MAX_WITNESSES)
     witnesses, witness_class = witnesses[::step], witness_class[::step]
-    classes = range(len(task.classes))
-    impossible = np.array([[task.impossible(slide, patch) for patch in classes] for slide in classes])
+    impossible = np.array(task.impossibilities)
     count = min(_NEIGHBOURS, len(witnesses))
     shares = np.empty(len(embedding), np.float32)
     for start in range(0, len(embedding), _CHUNK):

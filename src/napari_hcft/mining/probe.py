@@ -62,7 +62,7 @@ def fit_probe(bags: Sequence[Bag], task: Task) -> Probe:
                 if bag.label == lesion:
                     rows = sample.bag == index
                     found[rows] = false_shares(rarities[rows], len(bag.confidence)) <= _FALSE_SHARE
-            if not found.any():
+            if len(set(folds[sample.bag[found]])) < 2:  # Or one fold would be left to judge itself.
                 break
             positive = found
     return Probe(weight, bias, folds)

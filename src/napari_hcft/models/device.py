@@ -1,10 +1,10 @@
 """Choosing where to compute, in what precision, and how many patches at a time."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import loky
 import numpy as np
 import torch
 
@@ -33,7 +33,7 @@ class Device:
     @property
     def readers(self) -> int:
         """Threads that decode tiles. A GPU needs many to keep it fed."""
-        cores = os.cpu_count() or 1
+        cores = loky.cpu_count()  # Unlike os, it heeds the limits of SLURM and of containers.
         return min(_MAX_READERS, 1 + torch.get_num_threads() // 16 if self.place.type == "cpu" else cores)
 
     def batch_size(self, side: int) -> int:

@@ -1,6 +1,7 @@
 """Getting a pretrained encoder from the hub, a folder or a file, without ever running code from any."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -134,6 +135,15 @@ def _load(encoder: Encoder, weights: Mapping[str, torch.Tensor], path: Path, tit
         # The counters are not weights, and older files lack them.
         if getattr(given, "shape", None) != tensor.shape and "num_batches_tracked" not in name:
             raise HcftError(f"{path}: these are not {title} weights ('{name}' is missing or differs).")
+    stacks = {name.split(".")[0] for name in own}
+    for name in (name.removeprefix(prefix) for name in weights if name.startswith(prefix)):
+        # A deeper network of the same family has all our weights, and more blocks.
+        if (
+            (block := re.match(r"(\w+)\.\d+\.", name))
+            and block[1] in stacks
+            and not any(ours.startswith(block[0]) for ours in own)
+        ):
+            raise HcftError(f"{path}: these are not {title} weights ('{name}' is not part of it).")
     encoder.network.load_state_dict(
         {name: weights.get(prefix + name, tensor) for name, tensor in own.items()}
     )

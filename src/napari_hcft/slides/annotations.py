@@ -47,7 +47,7 @@ def read_outlines(
         if drawn.group.casefold() not in meanings:
             raise HcftError(
                 f"{path}: the group '{drawn.group}' is none of the classes ({', '.join(task.classes)}). "
-                f"Say which it is with --group 'CLASS={drawn.group}'."
+                f'Say which it is with --group "CLASS={drawn.group}".'
             )
         areas[meanings[drawn.group.casefold()]].append(drawn.area)
     cut_out, others = areas.pop(_CUT_OUT, []), areas.pop(_NOT_LESION, [])

@@ -15,7 +15,12 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, RESUNIT, TiffFile, 
 from napari_hcft.errors import SlideError
 from napari_hcft.slides.slide import GLASS, MAX_UNTILED_PIXELS, Coords, Pixels, Slide, on_glass
 
-_MICRONS_PER_RESOLUTION_UNIT = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000}
+_MICRONS_PER_RESOLUTION_UNIT: dict[int, int] = {
+    RESUNIT.INCH: 25_400,
+    RESUNIT.CENTIMETER: 10_000,
+    RESUNIT.MILLIMETER: 1000,
+    RESUNIT.MICROMETER: 1,
+}
 _MICRONS_PER_OME_UNIT = {"nm": 1e-3, "µm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
 
@@ -30,6 +35,7 @@ class TiffSlide(Slide):
         for page in self._pages:
             if np.prod(_tile_size(page)) > MAX_UNTILED_PIXELS:
                 raise SlideError(path, "is too large to read without tiles. Save it as a tiled pyramid.")
+            _ = page.is_jfif  # tifffile reads the file to learn this, and must not do so among threads.
         sizes = [(page.imagewidth, page.imagelength) for page in self._pages]
         super().__init__(path, sizes, _mpp(self._pages[0]))
         for page in self._pages:
@@ -168,5 +174,5 @@ def _mpp(page: TiffPage) -> float | None:
                 microns = _MICRONS_PER_OME_UNIT.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
                 return float(pixels.attrib["PhysicalSizeX"]) * microns
     pixels_per_unit = page.resolution[0]
-    microns_per_unit = _MICRONS_PER_RESOLUTION_UNIT.get(RESUNIT(page.resolutionunit))
+    microns_per_unit = _MICRONS_PER_RESOLUTION_UNIT.get(page.resolutionunit)
     return microns_per_unit / pixels_per_unit if microns_per_unit and pixels_per_unit else None

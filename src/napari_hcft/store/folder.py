@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from napari_hcft.errors import HcftError
-from napari_hcft.files import UNFINISHED_SUFFIX, temporary_name, write_text
+from napari_hcft.files import UNFINISHED_SUFFIX, rename, temporary_name, write_text
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.tissue import TissueStore
 
@@ -32,6 +32,12 @@ class StudyFolder:
         self._failures = path / "failures.json"
         self._sources = self._shared / "sources.json"
         self._lock = path / ".lock"
+
+    @staticmethod
+    def at(path: Path) -> Path | None:
+        """The study that a dropped or opened path stands for, if any."""
+        folder = path.parent if path.name == "study.toml" else path
+        return folder if (folder / "study.toml").is_file() else None
 
     def features(self, encoder_key: str, *, frozen: bool) -> Path:
         return (self._shared if frozen else self.path) / "features" / encoder_key
@@ -61,7 +67,7 @@ class StudyFolder:
         started = list(takewhile(lambda folder: folder.path.exists(), map(self.round, count(first))))
         for folder in reversed(started):
             self.discard_features(folder)
-            shutil.rmtree(folder.path.rename(folder.path.with_name(temporary_name())))
+            shutil.rmtree(rename(folder.path, folder.path.with_name(temporary_name())))
 
     def discard_features(self, folder: RoundFolder) -> None:
         """Remove the features of the encoder that a round tuned, if it tuned one."""
@@ -106,7 +112,7 @@ class StudyFolder:
         """Delete what killed processes were writing. Recent files may belong to a live one."""
         ours = (self.path / name for name in ("features", "rounds", "tissue"))
         for path in [path for folder in ours for path in folder.rglob(f".*{UNFINISHED_SUFFIX}")]:
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 if path.is_dir():
                     shutil.rmtree(path)
                 elif time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:

@@ -68,7 +68,9 @@ def each_slide_in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], stage: Stage, report: Reporter
 ) -> Outcome[Item, Result]:
     """Several slides at once, for work that mostly reads and decodes."""
-    pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
+    from loky import cpu_count
+
+    pool = ThreadPoolExecutor(min(_MAX_THREADS, cpu_count()))
     try:
         futures = {item: pool.submit(work, item) for item in items}
         return each_slide(lambda item, _: futures[item].result(), items, stage, report)

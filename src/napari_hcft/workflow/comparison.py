@@ -13,16 +13,17 @@ import pandas as pd
 from napari_hcft.cohort.entries import Split
 from napari_hcft.errors import BatchError, SlideError
 from napari_hcft.exchange.comparison import as_text, summarise, write_comparison
-from napari_hcft.files import temporary_name
+from napari_hcft.files import rename, temporary_name
 from napari_hcft.progress import Progress, Reporter, Stage, silent
 from napari_hcft.store.config import write_config, write_entries
 from napari_hcft.store.folder import StudyFolder
 from napari_hcft.store.rounds import Record
 from napari_hcft.workflow.encoding import FeatureBatch, encode_slides
 from napari_hcft.workflow.evaluation import pseudo_labels, split_result
+from napari_hcft.workflow.goals import Goal
 from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.roster import Roster
-from napari_hcft.workflow.running import Goal, make_rounds, score_tests
+from napari_hcft.workflow.running import make_rounds, score_tests
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import best_round, changes, read_status
 from napari_hcft.workflow.trials import Question, Trial, plan_trials
@@ -181,4 +182,4 @@ def _borrow_rounds(run: State, last: int, lenders: Sequence[Path]) -> None:
         run.folder.discard_rounds(0)
         for number, source in enumerate(longest):
             target = run.folder.round(number).path
-            shutil.copytree(source, target.with_name(temporary_name())).rename(target)
+            rename(shutil.copytree(source, target.with_name(temporary_name())), target)

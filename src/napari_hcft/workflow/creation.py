@@ -120,7 +120,13 @@ def draft_study(
         config = replace(
             config,
             settings=validated(
-                Settings, values | {"rounds": min(chosen.rounds, 1), "encoder": encoder}, "Settings"
+                Settings,
+                values
+                | {
+                    "rounds": min(chosen.rounds, int(chosen.selection.method != "wsi-ft")),
+                    "encoder": encoder,
+                },
+                "Settings",
             ),
         )
     return Draft(source, config, intake, _whole(masks))

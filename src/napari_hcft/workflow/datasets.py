@@ -71,9 +71,9 @@ def _tcga_lung(folder: Path) -> list[Row]:
     projects = {slide_id(row.slide): row.label for sheet in sheets for row in sheet}
     rows: list[Row] = []
     for name, path in _names(folder).items():
-        if barcode := re.match(r"(TCGA-\w\w-\w{4})-0\d\w?-\w\w-DX", name):
+        if re.match(r"TCGA-\w\w-\w{4}-0\d\w?-\w\w-DX", name):
             named = re.findall("LUAD|LUSC", projects.get(name, str(path.parent)).upper())
-            rows.append(Row(len(rows) + 1, name, "".join(named[-1:]), barcode[1]))
+            rows.append(Row(len(rows) + 1, name, "".join(named[-1:])))
     return rows
 
 

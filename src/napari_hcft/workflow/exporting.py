@@ -29,6 +29,7 @@ from napari_hcft.workflow.review import Review
 from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.running import encode_roster
 from napari_hcft.workflow.state import State
+from napari_hcft.workflow.status import last_full_round
 from napari_hcft.workflow.tiling import TiledSlide
 
 Result = TypeVar("Result")
@@ -93,7 +94,8 @@ class Export:
 
         settings = round.read_record().plan.settings
         # A tuned encoder must not pass for the one that it came from.
-        encoder = file_name(Path(settings.encoder.name).name) + f"-hcft{round.number}" * bool(round.number)
+        tuned_in = last_full_round(self.state, round.number)
+        encoder = file_name(Path(settings.encoder.name).name) + f"-hcft{tuned_in}" * bool(tuned_in)
         encoder += INT8_SUFFIX * (settings.encoder.precision == "int8")
         with writing_folder(self.out) as folder:
             roster = Roster(self.state, self._whole_slides(), settings.patches, self.report)

@@ -1,11 +1,20 @@
 """Matching a label table with a folder of slides, and naming every problem before any compute."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_hcft.cohort.entries import Entry, Split, class_names, grouped, order_is_obvious, parse_entry
+from napari_hcft.cohort.entries import (
+    Entry,
+    Split,
+    class_names,
+    grouped,
+    order_is_obvious,
+    parse_entry,
+    tcga_patient,
+)
 from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits, reasons_not_to_train
 from napari_hcft.cohort.table import Row, read_table
 from napari_hcft.errors import HcftError, did_you_mean
@@ -62,7 +71,12 @@ def table_classes(table: Path, columns: Mapping[str, str], groups: Mapping[str, 
 
 def row_key(row: Row) -> str:
     """What a row's slide is matched by: its name without folder, ending or case."""
-    return feature_id(row.slide.replace("\\", "/").rpartition("/")[2]).casefold()
+    return _key(row.slide.replace("\\", "/").rpartition("/")[2])
+
+
+def _key(file_name: str) -> str:
+    """macOS stores an accented letter as two characters."""
+    return unicodedata.normalize("NFC", feature_id(file_name)).casefold()
 
 
 def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report: Reporter) -> Intake:
@@ -78,7 +92,7 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
         if config.features:
             entry = replace(entry, features=entry.file, file="")
             describe_features(source / entry.features, entry.mpp, settings.patches)
-            if not (config.slides and len(found := slides.get(entry.id.casefold(), [])) == 1):
+            if not (config.slides and len(found := slides.get(_key(entry.id), [])) == 1):
                 return replace(entry, mpp=entry.mpp or slide_mpp)
             with open_slide(found[0], mpp=entry.mpp, fallback_mpp=slide_mpp) as slide:
                 return replace(entry, file=found[0].relative_to(config.slides).as_posix(), mpp=slide.mpp)
@@ -93,7 +107,7 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
     intake.blockers += patients_in_two_splits(intake.entries)
     intake.entries = complete_splits(list(outcome.results.values()), settings.seed)
     intake.blockers += reasons_not_to_train(intake.entries, settings.task)
-    if not any(row.patient for row in rows):
+    if not any(row.patient or tcga_patient(row.slide) for row in rows):
         intake.notes.append("The table names no patients, so each slide counts as a patient of its own.")
     if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
         intake.notes.append(f"Rows with no split join their patient's, or else training: {blank} of them.")
@@ -105,7 +119,7 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
 def _by_key(paths: Iterable[Path]) -> dict[str, list[Path]]:
     files = defaultdict(list)
     for path in paths:
-        files[feature_id(path.name).casefold()].append(path)
+        files[_key(path.name)].append(path)
     return dict(files)
 
 

@@ -15,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from napari_hcft.errors import HcftError
 from napari_hcft.progress import Progress
 
@@ -84,8 +86,8 @@ def serve() -> None:
     inbox = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # On Windows, a read pending on stdin blocks imports.
     work, urgent = pickle.load(inbox)
-    if not urgent and sys.platform != "win32":
-        os.nice(10)
+    if not urgent:
+        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 19))  # Windows has that.
     sent_at, told = 0.0, None
 
     def listen() -> None:

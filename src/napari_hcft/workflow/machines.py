@@ -138,7 +138,13 @@ def _cluster(address: str, device: str, shared: Path | None) -> Iterator[Callabl
         if not client.nthreads():
             logging.getLogger(__name__).warning("%s has no worker yet. Waiting for one.", address)
         executor = client.get_executor(pure=False)
-        yield lambda task: executor.submit(_on_worker, task, device, shared)
+
+        def submit(task: Task[Any]) -> Future[Any]:
+            if client.status != "running":
+                raise HcftError(f"{address}: the scheduler is gone. Finished work is saved.")
+            return executor.submit(_on_worker, task, device, shared)
+
+        yield submit
 
 
 def _on_worker(task: Task[Result], device: str, shared: Path | None) -> Result:

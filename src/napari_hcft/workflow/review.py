@@ -1,7 +1,7 @@
 """A round's selection with people's verdicts laid over it."""
 
 import getpass
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,9 @@ import pandas as pd
 from napari_hcft.errors import HcftError, did_you_mean
 from napari_hcft.mining.clusters import NOBODY, Indices
 from napari_hcft.mining.outcomes import DROPPED
-from napari_hcft.settings import Task
+from napari_hcft.settings import BACKGROUND, LOOKALIKE, Task
 from napari_hcft.slides.grid import patch_span
+from napari_hcft.store.bags import read_scores
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.selection import read_selection
 from napari_hcft.store.verdicts import Action, Verdict, VerdictLog
@@ -84,6 +85,13 @@ class Review:
 
     def patch_at(self, slide: str, x: float, y: float) -> pd.DataFrame:
         """One row, for the patch at a point, whether or not it was selected."""
+        if self._state.config.features and self._parent.scores(slide).exists():
+            grid = read_scores(self._parent.scores(slide)).grid
+            if (index := grid.patch_at(x, y)) is None:
+                raise HcftError(f"{slide} has no imported patch at ({x:.0f}, {y:.0f}).")
+            return self.describe(
+                pd.DataFrame([(slide, *grid.coords[index], grid.span)], columns=[*PLACE, "span"])
+            )
         if slide not in self._spans:
             with self._state.open_slide(slide) as opened:
                 self._spans[slide] = patch_span(opened, self._patch_settings)
@@ -157,14 +165,19 @@ class Review:
     def _name(self) -> str:
         return self.reviewer or getpass.getuser()
 
+    def _number(self, label: str | None) -> int:
+        if label and label.casefold().removesuffix(LOOKALIKE) not in (*self._numbers, BACKGROUND):
+            raise HcftError(
+                f"{self._state.folder.verdicts}: a verdict says '{label}', which is no longer a class. "
+                "List that name for today's class under [groups] in study.toml."
+            )
+        return self._numbers.get((label or "").casefold(), DROPPED)
+
     def _table(self, action: Action) -> pd.DataFrame:
         rows = []
         for slide, x, y, span, label in action.places:
             if slide in self._state.entries:
-                now, number = (
-                    self._spans.get(slide, span),
-                    self._numbers.get((label or "").casefold(), DROPPED),
-                )
+                now, number = self._spans.get(slide, span), self._number(label)
                 rows += [(slide, *corner, now, number) for corner in _cells(x, y, span, now)]
         table = pd.DataFrame(rows, columns=[*PLACE, "span", "given"])
         table = table.astype(
@@ -182,22 +195,18 @@ class Review:
         codes, slides = pd.factorize(table["slide"])
         entries = [self._state.entries[slide] for slide in slides]
         slide_class = np.array([entry.label for entry in entries], int)[codes]
-        classes = range(len(self.task.classes))
-        impossible = np.array([[self.task.impossible(own, other) for other in classes] for own in classes])
-        positive = (label != DROPPED) & (label < len(classes))
-        sets = np.array([member.value for member in PatchSet], object)
-        set_index = np.select(
-            [
-                table["verdict"] == Verdict.ARTEFACT,
-                table["verdict"] == Verdict.UNSURE,
-                label == DROPPED,
-                ~positive,
-            ],
-            [4, 3, 2, 1],
-        )
+        impossible = np.array(self.task.impossibilities)
+        positive = (label != DROPPED) & (label < len(impossible))
+        members = {
+            PatchSet.ARTEFACT.value: table["verdict"] == Verdict.ARTEFACT,
+            PatchSet.UNSURE.value: table["verdict"] == Verdict.UNSURE,
+            PatchSet.DROPPED.value: label == DROPPED,
+            PatchSet.HARD_NEGATIVE.value: ~positive,
+            PatchSet.POSITIVE.value: positive,
+        }
         return table.assign(
             label=label,
-            set=sets[set_index],
+            set=np.array(list(members), object)[np.argmax(list(members.values()), axis=0)],
             split=np.array([str(entry.split) for entry in entries], object)[codes],
             patient=np.array([entry.patient for entry in entries], object)[codes],
             slide_class=slide_class,
@@ -216,7 +225,7 @@ class Review:
 
 
 def _label_numbers(task: Task, groups: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """`groups` gives a renamed class's old names. A verdict whose label is not here trains nothing."""
+    """`groups` gives a renamed class's old names."""
     numbers: dict[str, int] = {}
     for number, label in enumerate(task.patch_labels):
         name = task.classes[task.class_of(number)]
@@ -226,8 +235,10 @@ def _label_numbers(task: Task, groups: Mapping[str, Sequence[str]]) -> dict[str,
     return numbers
 
 
-def _cells(x: int, y: int, span: int, now: int) -> Iterator[tuple[int, int]]:
+def _cells(x: int, y: int, span: int, now: int) -> Iterable[tuple[int, int]]:
     """The corners of today's patches, of side `now`, that a verdict's square stands for."""
+    if span == now:  # Imported patches need not lie on our grid.
+        return [(x, y)]
 
     def along(start: int) -> Iterable[int]:
         centred_inside = range(-(-(start - now // 2) // now) * now, start + span - now // 2, now)

@@ -59,8 +59,9 @@ class RoundMaker:
             self._select(self._parent, plan)
             if stop_for_review:
                 return False
-        if self._parent and not folder.tuning.exists():
-            (self._refit if quick else self._tune)(self._parent)
+        # A quick round that was cut short learns again, since that is cheap and there may be new verdicts.
+        if self._parent and (not (tuning := folder.read_tuning()) or tuning.quick):
+            (self._refit if quick or tuning else self._tune)(self._parent)
         model = RoundModel(self._state, folder, self._classifier_so_far(), self._machines)
         self._encode(model)
         if not self._has_head():

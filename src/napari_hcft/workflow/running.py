@@ -1,59 +1,20 @@
 """Running a study: making the rounds that are missing, then scoring the test slides."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.errors import BatchError, HcftError, SlideError
 from napari_hcft.progress import Reporter, within_round
-from napari_hcft.store.rounds import Record, RoundFolder
-from napari_hcft.store.verdicts import VerdictLog
+from napari_hcft.store.rounds import RoundFolder
+from napari_hcft.workflow.goals import Goal, check_quick, last_round
 from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import FOUNDATIONS, changed_settings, read_status, unscored
+from napari_hcft.workflow.status import FOUNDATIONS, changed_settings, last_full_round, read_status, unscored
 
 if TYPE_CHECKING:
     from napari_hcft.workflow.scoring import RoundModel
-
-
-@dataclass(frozen=True)
-class Goal:
-    last: int | None
-    """The round that must exist. If None, it follows from the study."""
-    redo_from: int | None = None
-    review: bool = False
-    quick: bool = False
-
-
-def last_round(state: State, goal: Goal) -> int:
-    """Quick rounds do not count towards the study's `rounds`. Asked for, one is made if it would be news."""
-    if goal.last is not None:
-        if goal.last < 0:
-            raise HcftError(f"There is no round {goal.last}; the first is round 0.")
-        return goal.last
-    kept = [folder.read_record() for folder in state.folder.finished_rounds()[: goal.redo_from]]
-    if goal.quick:
-        return (
-            len(kept) - 1
-            if kept and _up_to_date(state, kept[-1]) and goal.redo_from is None
-            else max(1, len(kept))
-        )
-    quick_rounds = 0 if state.config.features else sum(record.quick for record in kept)
-    begun = goal.redo_from is None and state.folder.round(len(kept)).plan.exists()
-    return max(state.settings.rounds + quick_rounds, len(kept) if begun else 0)
-
-
-def _up_to_date(state: State, record: Record) -> bool:
-    """Whether this is a quick round that another would only repeat."""
-    verdicts = [action.id for action in VerdictLog(state.folder.verdicts).in_force()]
-    return bool(
-        record.tuning
-        and record.quick
-        and record.tuning.verdicts == verdicts
-        and record.plan.settings.selection == state.settings.selection
-    )
 
 
 def run_study(state: State, goal: Goal, machines: Machines, report: Reporter) -> None:
@@ -77,7 +38,7 @@ def make_rounds(state: State, goal: Goal, machines: Machines, report: Reporter) 
             raise HcftError(f"Cannot redo from round {redo_from}: the rounds asked for are 0 to {last}.")
         first = min(first, redo_from)
     if quick and last >= max(first, 1):
-        _check_quick(state, first, redo_from is not None)
+        check_quick(state, first, redo_from is not None)
     entries = state.in_splits(Split.TRAIN, Split.VAL)
     if first > last:  # Nothing to make, but a slide that failed may have been mended since.
         roster = Roster(state, [e for e in entries if e.id in state.failures], state.settings.patches, report)
@@ -107,23 +68,11 @@ def make_rounds(state: State, goal: Goal, machines: Machines, report: Reporter) 
     return roster.outcome.failures
 
 
-def _check_quick(state: State, number: int, redone: bool) -> None:
-    if state.settings.selection.method == "wsi-ft":
-        raise HcftError(f"{state.folder.config}: wsi-ft gives patches no labels for a quick round to learn.")
-    tuning = state.folder.round(number).read_tuning()
-    if tuning and not (tuning.quick or redone):
-        raise HcftError(
-            f"{state.folder.path}: round {number} has already fine-tuned its encoder. "
-            f"Finish it without --quick, or give it up with --redo-from {number}."
-        )
-
-
 def _discard_spent_features(state: State) -> None:
     """Of the tuned encoders, only the latest and the best still have a use for their features."""
     status = read_status(state)
     full = [made.round for made in status.rounds if not made.record.quick]
-    best = max(number for number in full if number <= (status.best_round or 0))
-    for number in set(full[:-1]) - {best}:
+    for number in set(full[:-1]) - {last_full_round(state, status.best_round or 0)}:
         state.folder.discard_features(state.folder.round(number))
 
 

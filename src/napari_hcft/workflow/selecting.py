@@ -63,7 +63,7 @@ def select(state: State, roster: Roster, parent: RoundModel, session: Session) -
         selections = [select_extremes(some, settings.task, with_bottom=with_bottom) for some in bags]
         false_shares = [np.zeros(len(each.label), np.float32) for each in selections]
     trained = selections[0]
-    _warn(trained, settings.task)
+    _warn(trained, settings)
     project = Projection.fitted(trained.pool.features[:: -(-len(trained.label) // _MAX_MAPPED)])
     witnesses = project(trained.pool.features), trained.pool.slide_class
     tables = []
@@ -139,10 +139,10 @@ def _by_hcft(
     return [selection for selection, _ in results], [shares for _, shares in results]
 
 
-def _warn(trained: Selection, task: Task) -> None:
+def _warn(trained: Selection, settings: Settings) -> None:
     log = logging.getLogger(__name__)
-    for index, name in enumerate(task.classes):
-        if index not in trained.second.owners:
+    for index, name in enumerate(settings.task.classes):
+        if settings.selection.cleaning and index not in trained.second.owners:
             log.warning("No cluster belongs to %s, so its patches were not cleaned.", name)
         if (trained.reason[trained.label == index] == Reason.BEST_OF_SLIDE).any():
             log.warning("No patch of %s stands out, so only each slide's best was kept. Review them.", name)

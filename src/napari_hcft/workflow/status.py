@@ -41,8 +41,7 @@ def read_status(state: State) -> Status:
     rounds: list[RoundStatus] = []
     for folder in state.folder.finished_rounds():
         record = folder.read_record()
-        failing = record.left_out.keys() & state.failures.keys()
-        outdated = changes(state, record.plan, record.plan.slides.keys() - record.left_out.keys(), failing)
+        outdated = changes_since(state, record)
         if rounds and rounds[-1].outdated and not outdated:
             outdated = [f"it builds on round {folder.number - 1}, which is outdated"]
         val = split_metrics(
@@ -88,6 +87,18 @@ def changed_settings(state: State, plan: Plan) -> list[str]:
     return [
         section for section in sections if getattr(plan.settings, section) != getattr(state.settings, section)
     ]
+
+
+def changes_since(state: State, record: Record) -> list[str]:
+    failing = record.left_out.keys() & state.failures.keys()
+    return changes(state, record.plan, record.plan.slides.keys() - record.left_out.keys(), failing)
+
+
+def last_full_round(state: State, number: int) -> int:
+    """The round, up to this one, that made its encoder and its head."""
+    while state.folder.round(number).read_record().quick:
+        number -= 1
+    return number
 
 
 def changes(state: State, plan: Plan, used: Collection[str], excused: Collection[str]) -> list[str]:

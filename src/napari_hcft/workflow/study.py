@@ -18,10 +18,11 @@ from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.workflow.creation import check_vacant, draft_study, draft_update
 from napari_hcft.workflow.evaluation import Evaluation, evaluate
 from napari_hcft.workflow.filters import ExportFormat, PatchFilter
+from napari_hcft.workflow.goals import Goal
 from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.names import Names
-from napari_hcft.workflow.prediction import Model
-from napari_hcft.workflow.running import Goal, run_study, score_tests
+from napari_hcft.workflow.prediction import Model, load_model
+from napari_hcft.workflow.running import run_study, score_tests
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import Status, read_status
 from napari_hcft.workflow.trials import Question
@@ -158,7 +159,9 @@ class Study:
         return self.state.folder.round(number)
 
     def model(self, round: int | None = None, *, device: str = "auto") -> Model:
-        return Model(self.round(round).model, device)
+        return (
+            load_model(self.path, device=device) if round is None else Model(self.round(round).model, device)
+        )
 
     def scores(self, slide: str, round: int | None = None) -> ScoredSlide | None:
         """A slide's stored patches and scores, or None if the round has not scored it."""

@@ -77,8 +77,8 @@ class ReviewDock(Dock):
         self.follow = QCheckBox(
             "Follow", checked=True, toolTip=tip("Show each patch in its place as you come to it")
         )
-        self._quick_result = button("", "Open the Heatmaps dock", self._show_heatmaps)
-        self._quick_result.hide()
+        self.quick_result = button("", "Open the Heatmaps dock", self._show_heatmaps)
+        self.quick_result.hide()
         self.quick_button, self._meter = quick_round_button(self._run_quick_round), Meter()
         top = row(self.round, self.tally, self.undo_button, self.redo_button)
         top.setStretch(0, 2)
@@ -94,7 +94,7 @@ class ReviewDock(Dock):
             self.verdicts,
             bottom,
             self._meter,
-            self._quick_result,
+            self.quick_result,
         )
         layout.setStretch(3, 1)
         self._page = self.add_page(layout)
@@ -295,7 +295,7 @@ class ReviewDock(Dock):
     def _run_quick_round(self) -> None:
         self.dismiss_problem()
         self.quick_button.setEnabled(False)
-        self._quick_result.hide()
+        self.quick_result.hide()
         self._meter.wait()
         # Behind the verdicts that are still being saved.
         self.background.run(lambda: None, lambda _: self.bench.run_rounds(quick=True))
@@ -306,13 +306,13 @@ class ReviewDock(Dock):
 
     def _on_rounds_ended(self, ended: Ended) -> None:
         if ended.result and not self._meter.isHidden():
-            self._quick_result.setText(f"Round {ended.result.rounds[-1].round} is ready: see its heatmaps")
-            self._quick_result.show()
+            self.quick_result.setText(f"Round {ended.result.rounds[-1].round} is ready: see its heatmaps")
+            self.quick_result.show()
         self._meter.hide()
         self.quick_button.setEnabled(True)
 
     def _show_heatmaps(self) -> None:
-        self._quick_result.hide()
+        self.quick_result.hide()
         self.bring_forward("Heatmaps")
         self.bench.round_wanted.emit(len(self.snapshot.status.rounds) - 1)
 

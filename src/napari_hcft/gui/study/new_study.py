@@ -7,7 +7,7 @@ from typing import Any, get_args
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit, QListWidget, QPlainTextEdit, QWidget
 
-from napari_hcft.cohort.entries import Split
+from napari_hcft.cohort.entries import Split, order_is_obvious
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.parts import (
@@ -191,6 +191,9 @@ class NewStudyForm(QWidget):
         if sorted(names) != sorted(self._class_order()):
             self.classes.clear()
             self.classes.addItems(names)
+            # The list is only alphabetical, and a wrong order would make wrong hard negatives.
+            self.kind.offer({})
+            self.kind.offer(_KINDS if order_is_obvious(names) else {"Choose…": None} | _KINDS)
         self._check()
 
     def _class_order(self) -> list[str]:
@@ -206,7 +209,12 @@ class NewStudyForm(QWidget):
         labelled = self.dataset.value or (self.labels.path and self.classes.count())
         if not ((self.slides.path or self.features.path) and labelled):
             return
-        classes, (kind, has_normal), settings = self._class_order(), self.kind.value, self.settings.values()
+        if not (self.kind.value or self.dataset.value):
+            self.report.setPlainText(
+                "Say what the classes are. If they are grades, drag the mildest to the top."
+            )
+            return
+        classes, settings = self._class_order(), self.settings.values()
         settings["encoder"]["weights"] = self.weights.path
         options: dict[str, Any] = {
             "slides": self.slides.path,
@@ -221,6 +229,7 @@ class NewStudyForm(QWidget):
             "columns": self._column_names(),
         }
         if not self.dataset.value:
+            kind, has_normal = self.kind.value
             options |= {"labels": self.labels.path, "classes": classes, "groups": self._valid_groups}
             options |= {"task": kind, "normal": classes[0] if has_normal else None}
         self.report.setPlainText("Checking the slides…")

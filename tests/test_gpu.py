@@ -1,0 +1,47 @@
+"""The path that only a GPU takes. These skip without one."""
+
+import numpy as np
+import pytest
+import torch
+from scenes import make_study, scene
+
+from napari_hcft.models.device import choose_device
+from napari_hcft.models.extractor import Extractor
+from napari_hcft.models.weights import pretrained_encoder
+from napari_hcft.settings import EncoderSettings
+
+pytestmark = pytest.mark.skipif(choose_device().place.type == "cpu", reason="there is no GPU")
+
+
+def test_overlapped_blocks_keep_their_order_and_agree_with_the_cpu(weights):
+    device, encoder = (
+        choose_device(),
+        pretrained_encoder(EncoderSettings(name="resnet18", weights=str(weights))),
+    )
+    patches = np.stack([scene(400, 400, seed)[-256:, -256:] for seed in range(70)])
+    expected = Extractor(encoder, choose_device("cpu", "float32"))(patches)
+
+    def blocks():
+        for rows in np.split(np.arange(70), [1, 33, 34, 66]):
+            staged = device.staging(patches[rows].shape)
+            staged[:] = patches[rows]
+            yield rows, staged
+
+    for rows, features in Extractor(encoder, device).stream(blocks()):
+        both = map(torch.from_numpy, (features, expected[rows]))
+        assert torch.cosine_similarity(*both).min() > 0.999
+        assert np.linalg.norm(features[:, None] - expected, axis=2).argmin(axis=1).tolist() == rows.tolist()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="only CUDA pins memory")
+def test_readers_fill_pinned_memory():
+    assert torch.from_numpy(choose_device().staging((2, 8, 8, 3))).is_pinned()
+
+
+def test_a_model_from_the_gpu_predicts_alike_on_the_cpu(cohort, weights, tmp_path):
+    study = make_study(tmp_path / "study", cohort, weights)
+    assert "CPU" not in study.run(1, device="all").rounds[1].record.device
+    (prediction,) = study.model(1, device="cpu").predict(cohort / "slides" / "tumor_0.tif")
+    assert prediction.scores.heatmap(1) == pytest.approx(
+        study.scores("tumor_0", 1).scores.heatmap(1), abs=0.1
+    )
