@@ -178,10 +178,12 @@ def view(path: str, plugin: str) -> list[float]:
 
     first = drawn(lambda: viewer.open(path, plugin=plugin))
     layer = viewer.layers[0]
-    viewer.camera.zoom = 1 / layer.scale[-1]
+    viewer.scene.camera.zoom = 1 / layer.scale[-1]
     viewer.screenshot(flash=False)
     places = np.random.default_rng(0).uniform(0.3, 0.7, (9, 2)) * layer.extent.world[1][-2:]
-    jumps = [drawn(lambda place=place: setattr(viewer.camera, "center", tuple(place))) for place in places]
+    jumps = [
+        drawn(lambda place=place: setattr(viewer.scene.camera, "center", tuple(place))) for place in places
+    ]
     assert layer.data_level == 0
     viewer.close()
     return [first, float(np.median(jumps))]

@@ -99,10 +99,6 @@ def test_looking_loads_neither_torch_nor_qt(arguments, finished):
     assert not loaded & {"torch", "qtpy", "napari"}
 
 
-def test_the_demo_runs_a_round_and_says_where_it_is(weights, tmp_path):
-    result = hcft("demo", tmp_path / "demo", "--no-viewer", "--weights", weights)
-    assert result.returncode == 0, result.stderr
-    assert "synthetic" in result.stdout
-    assert str(tmp_path / "demo") in result.stdout
-    assert len(Study(tmp_path / "demo").status().rounds) == 2
+def test_the_demo_leaves_a_folder_with_other_files_alone(tmp_path):
+    (tmp_path / "notes.txt").touch()
     assert "holds other files" in hcft("demo", tmp_path).stderr

@@ -9,6 +9,7 @@ import torch
 from napari_hcft.models.auxiliary import AuxiliaryLoss, Cdne, DivDis, PseudoLabel
 from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.heads import HEADS, transmil
+from napari_hcft.models.heads.base import Dropout
 from napari_hcft.models.regimen import Regimen
 from napari_hcft.progress import Stage, silent
 from napari_hcft.settings import HeadName, HeadSettings, Task
@@ -243,6 +244,12 @@ def test_a_large_bag_learns_alike_in_bfloat16(name, tmp_path):
         fit = fit_head(head, bags, bags, settings, loop.Session(device, (0,), tmp_path / "unused", silent))
         losses.append(fit.epochs[0].validation_loss)
     assert losses[1] == pytest.approx(losses[0], abs=0.1)
+
+
+def test_the_quick_dropout_drops_its_share_and_keeps_the_mean():
+    kept = Dropout(0.25)(torch.ones(2000, 64, dtype=torch.bfloat16)).float()
+    assert (kept == 0).float().mean(0).tolist() == pytest.approx([0.25] * 64, abs=0.05)
+    assert kept.mean().item() == pytest.approx(1, abs=0.02)
 
 
 def test_bags_that_fit_on_the_device_are_read_once(tmp_path, monkeypatch):

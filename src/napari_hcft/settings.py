@@ -316,7 +316,7 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
             "clusters": 20,
             "cleaning": False,
             "probe": True,
-            "purity": 0.9,
+            "purity": 0.92,
             "ordinary": True,
         },
         "tuning": {

@@ -1,15 +1,16 @@
 import json
 
-import dask.array as da
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 from scenes import GLASS, scene, write_svs, write_tiff
 
 from napari_hcft import HcftError, open_slide
 from napari_hcft.gui.canvas import ANNOTATIONS, HEATMAP
 from napari_hcft.gui.layers import to_world
-from napari_hcft.gui.pyramid import lazy_pyramid
+from napari_hcft.gui.pyramid import LazyLevel, lazy_pyramid
 from napari_hcft.gui.reader import get_reader
 from napari_hcft.slides.grid import Grid
 
@@ -17,7 +18,7 @@ from napari_hcft.slides.grid import Grid
 def test_a_slide_opens_as_lazy_levels_with_a_true_scale(session, tmp_path):
     (layer,) = session.viewer.open(write_svs(tmp_path / "a.svs", scene(), mpp="0.25"), plugin="napari-hcft")
     assert layer.multiscale
-    assert all(isinstance(level, da.Array) for level in layer.data)
+    assert all(isinstance(level, LazyLevel) for level in layer.data)
     assert (tuple(layer.scale), str(layer.units[0])) == ((0.25, 0.25), "micrometer")
     assert session.viewer.canvas.overlays.scale_bar.visible
     assert "Jane" not in repr(layer.metadata)
@@ -27,7 +28,7 @@ def test_a_flat_slide_gets_small_levels(tmp_path):
     pixels = scene(5000, 300)
     levels = lazy_pyramid(open_slide(write_tiff(tmp_path / "a.tif", pixels, factors=(1,))))
     assert [level.shape[1] for level in levels] == [5000, 2500, 1250]
-    assert np.array_equal(levels[0][100:290, 4000:4700:3].compute(), pixels[100:290, 4000:4700:3])
+    assert np.array_equal(levels[0][100:290, 4000:4700:3], pixels[100:290, 4000:4700:3])
 
 
 def test_other_tiffs_are_left_to_other_readers_but_a_bad_slide_is_named(tmp_path):
@@ -80,3 +81,19 @@ def test_our_layers_can_be_saved_and_other_layers_still_can(session, finished, t
         assert len(json.loads((tmp_path / "shapes.geojson").read_text())["features"]) == count
     session.viewer.add_image(np.eye(4)).save(str(tmp_path / "other.tif"))
     assert np.array_equal(tifffile.imread(tmp_path / "other.tif"), np.eye(4))
+
+
+@pytest.fixture(scope="module")
+def flat(tmp_path_factory):
+    pixels = scene(1300, 1100)
+    return pixels, lazy_pyramid(open_slide(write_tiff(tmp_path_factory.mktemp("flat") / "a.tif", pixels)))[0]
+
+
+@given(
+    st.tuples(*(st.slices(side) | st.integers(-side, side - 1) for side in (1100, 1300, 3))),
+    st.integers(1, 3),
+)
+def test_a_lazy_level_slices_as_an_array_does(flat, key, axes):
+    pixels, level = flat
+    assert np.array_equal(np.asarray(level[key[:axes]]), pixels[key[:axes]])
+    assert np.array_equal(np.asarray(level[100:900][..., key[2]]), pixels[100:900][..., key[2]])

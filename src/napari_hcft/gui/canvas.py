@@ -12,16 +12,8 @@ from napari.utils import Colormap, DirectLabelColormap
 from qtpy.QtCore import QObject, Signal
 
 from napari_hcft.exchange.geojson import Shape
-from napari_hcft.gui.layers import (
-    SHAPES_KEY,
-    SLIDE_KEY,
-    Outlines,
-    Saveable,
-    outlines_of,
-    placement,
-    to_slide,
-    to_world,
-)
+from napari_hcft.gui.layers import SLIDE_KEY, placement, to_slide, to_world
+from napari_hcft.gui.outlines import SHAPES_KEY, Outlines, Saveable, outlines_of
 from napari_hcft.slides import Slide
 from napari_hcft.slides.tissue import Tissue
 

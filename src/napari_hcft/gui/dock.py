@@ -11,7 +11,7 @@ from napari_hcft.gui.background import Background
 from napari_hcft.gui.docks import frame_of, open_dock
 from napari_hcft.gui.parts import button, column, panel, row, scrolling, text
 from napari_hcft.gui.workbench import Snapshot, Workbench
-from napari_hcft.store.folder import StudyFolder
+from napari_hcft.store.finding import study_at
 
 NO_STUDY = "No study is open.\n\nMake or open one in the Study dock, or drop a study's folder here."
 
@@ -108,7 +108,7 @@ class Dock(QWidget):
         self.on_drop(Path(event.mimeData().urls()[0].toLocalFile()))
 
     def on_drop(self, path: Path) -> None:
-        self.bench.open_study(StudyFolder.at(path) or path)
+        self.bench.open_study(study_at(path) or path)
 
     def _set_in_front(self, in_front: bool) -> None:
         if in_front != self.in_front:

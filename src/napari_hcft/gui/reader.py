@@ -13,7 +13,7 @@ import napari
 from napari_hcft.errors import SlideError
 from napari_hcft.gui.layers import slide_layer
 from napari_hcft.slides import Slide, open_slide
-from napari_hcft.store.folder import StudyFolder
+from napari_hcft.store.finding import study_at
 
 _SAMPLE_SIDE = 2304
 
@@ -22,7 +22,7 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[Any]] | None:
     if not isinstance(path, str):
         return None
     target = Path(path)
-    if study := StudyFolder.at(target):
+    if study := study_at(target):
         return lambda _: _open_study(study)
     try:
         slide = open_slide(target)

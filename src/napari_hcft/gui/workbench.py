@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import napari
+import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_hcft.errors import HcftError
@@ -122,7 +123,7 @@ class Workbench(QObject):
         def prepare() -> tuple[Slide, Any]:
             slide = state.open_slide(name)
             layer = slide_layer(slide)
-            layer[0][-1].compute()  # The first thing that napari reads.
+            np.asarray(layer[0][-1])  # The first thing that napari reads.
             return slide, layer
 
         def show(prepared: tuple[Slide, Any]) -> None:

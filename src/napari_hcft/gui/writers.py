@@ -9,7 +9,7 @@ from napari_builtins.io import napari_write_image
 from napari_hcft.errors import HcftError
 from napari_hcft.exchange.geojson import write_geojson
 from napari_hcft.exchange.heatmaps import write_scaled_tiff
-from napari_hcft.gui.layers import SHAPES_KEY, Saveable
+from napari_hcft.gui.outlines import SHAPES_KEY, Saveable
 
 
 def write_tiff(path: str, data: np.ndarray, attributes: dict[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from napari_hcft.errors import HcftError
 from napari_hcft.files import UNFINISHED_SUFFIX, rename, temporary_name, write_text
+from napari_hcft.store.finding import CONFIG_NAME
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.tissue import TissueStore
 
@@ -23,7 +24,7 @@ class StudyFolder:
         """A run of a comparison is a study that takes its tissue and frozen features from another."""
         self.path = path
         self._shared = shares_with or path
-        self.config = path / "study.toml"
+        self.config = path / CONFIG_NAME
         self.entries = path / "slides.csv"
         self.verdicts = path / "verdicts"
         self.runs = path / "comparisons" / "runs"
@@ -32,12 +33,6 @@ class StudyFolder:
         self._failures = path / "failures.json"
         self._sources = self._shared / "sources.json"
         self._lock = path / ".lock"
-
-    @staticmethod
-    def at(path: Path) -> Path | None:
-        """The study that a dropped or opened path stands for, if any."""
-        folder = path.parent if path.name == "study.toml" else path
-        return folder if (folder / "study.toml").is_file() else None
 
     def features(self, encoder_key: str, *, frozen: bool) -> Path:
         return (self._shared if frozen else self.path) / "features" / encoder_key

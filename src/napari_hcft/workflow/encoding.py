@@ -45,6 +45,9 @@ class FeatureBatch:
     def key_of(self, tiled: TiledSlide) -> str:
         return f"{self.key} {tiled.key}"
 
+    def holds(self, tiled: TiledSlide) -> bool:
+        return has_features(self.path(tiled), self.key_of(tiled))
+
     def extractor(self, encoder: "Encoder", device: str) -> "Extractor":
         from napari_hcft.models.device import choose_device
         from napari_hcft.models.extractor import Extractor
@@ -96,9 +99,7 @@ def encode_slides(
     report: Reporter,
 ) -> Outcome[str, str | None]:
     """Write each slide's features, unless they are there already. A result is a note of damage, if any."""
-    missing = {
-        tiled.id: tiled for tiled in slides if not has_features(batch.path(tiled), batch.key_of(tiled))
-    }
+    missing = {tiled.id: tiled for tiled in slides if not batch.holds(tiled)}
     if not missing:
         return Outcome()
 
@@ -130,6 +131,8 @@ def _on_worker(
 ) -> str | None:
     from napari_hcft.models.encoder import Encoder
 
+    if batch.holds(tiled):  # When a worker dies, dask also repeats the tasks that it had finished.
+        return None
     if (batch.key, device) not in _LOADED:
         _LOADED.clear()
         _LOADED[batch.key, device] = batch.extractor(Encoder.load(spec, weights), device)

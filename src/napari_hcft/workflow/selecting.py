@@ -13,7 +13,7 @@ from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.mining.calibration import Evidence, Yardstick, calibrated
 from napari_hcft.mining.confidence import confident_count
 from napari_hcft.mining.doubt import doubt
-from napari_hcft.mining.outcomes import Reason
+from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.probe import fit_probe
 from napari_hcft.mining.projection import Projection
 from napari_hcft.mining.rivals import bcl_confidence, select_extremes
@@ -33,6 +33,7 @@ Ranking = Callable[[TiledSlide, Scores, int], tuple[np.ndarray, int]]
 
 _SPLITS = (Split.TRAIN, Split.VAL)
 _MAX_MAPPED = 20_000
+_FALSE_SHARE_WEIGHT = 5  # Among kept positives, it varies far less than the share of suspect neighbours.
 
 
 def select(state: State, roster: Roster, parent: RoundModel, session: Session) -> StoredSelection:
@@ -72,12 +73,9 @@ def select(state: State, roster: Roster, parent: RoundModel, session: Session) -
     ):
         embedding = project(selection.pool.features)
         neighbours = doubt(embedding, selection.pool.slide_class, *witnesses, settings.task)
+        suspicion = neighbours + _FALSE_SHARE_WEIGHT * false_share * (selection.label != DROPPED)
         table = _table(selection, trained, slides, split, opinion, settings.task)
-        tables.append(
-            table.assign(
-                doubt=neighbours, false_share=false_share, map_x=embedding[:, 0], map_y=embedding[:, 1]
-            )
-        )
+        tables.append(table.assign(doubt=suspicion, map_x=embedding[:, 0], map_y=embedding[:, 1]))
     session.report(Progress(Stage.SELECT, total, total))
     return StoredSelection(pd.concat(tables, ignore_index=True), trained.first, trained.second)
 

@@ -13,7 +13,7 @@ from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery, Tile
 from napari_hcft.gui.heatmaps.bars import ProbabilityBars
 from napari_hcft.gui.heatmaps.source import ScoreSource
-from napari_hcft.gui.layers import Outlines, outlines_of
+from napari_hcft.gui.outlines import Outlines, outlines_of
 from napari_hcft.gui.parts import Choice, Meter, button, column, form, heading, panel, row, text, tip
 from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap

@@ -13,7 +13,7 @@ from napari_hcft.exchange.patches import patch_shapes
 from napari_hcft.gui.canvas import PATCHES
 from napari_hcft.gui.dock import NO_STUDY, Dock
 from napari_hcft.gui.gallery import Gallery
-from napari_hcft.gui.layers import Outlines, trace
+from napari_hcft.gui.outlines import Outlines, trace
 from napari_hcft.gui.parts import (
     Choice,
     Meter,

@@ -12,7 +12,7 @@ from napari_hcft.gui.parts import Meter, button, column, heading, row, text, tip
 from napari_hcft.gui.study.new_study import NewStudyForm
 from napari_hcft.gui.study.table import SlideRow, SlideTable
 from napari_hcft.gui.study.tissue_editor import TissueEditor
-from napari_hcft.store.folder import StudyFolder
+from napari_hcft.store.finding import study_at
 from napari_hcft.workflow.jobs import Ended
 
 _WELCOME = (
@@ -132,7 +132,7 @@ class StudyDock(Dock):
 
     def on_drop(self, path: Path) -> None:
         """What is not a study is taken for the slides or the labels of a new one."""
-        if StudyFolder.at(path):
+        if study_at(path):
             super().on_drop(path)
         else:
             form = self._show_form()

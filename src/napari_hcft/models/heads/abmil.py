@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import HIDDEN, GatedScores, Head, Reading, chunked, projection
+from napari_hcft.models.heads.base import HIDDEN, Dropout, GatedScores, Head, Reading, chunked, projection
 from napari_hcft.models.regimen import Regimen, constant
 from napari_hcft.settings import Task
 
@@ -13,6 +13,7 @@ class GatedAbmil(Head):
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)
         self.project = projection(width)
+        self.drop = Dropout(self.dropout)
         self.attend = self.attention()
         self.classify = nn.Linear(HIDDEN, self.classes)
 
@@ -21,7 +22,7 @@ class GatedAbmil(Head):
 
     def forward(self, features: Tensor) -> Reading:
         hidden = self.project(features)
-        kept = nn.functional.dropout(hidden, self.dropout, self.training)
+        kept = self.drop(hidden)
         return Reading.attending(self.attend(kept), self.classify(kept), hidden)
 
 
@@ -39,9 +40,7 @@ class BclAbmil(Head):
         super().__init__(width, task)
         self.hidden_width = width
         branches = self.classes if task.kind == "subtypes" else 1
-        self.attend = nn.Sequential(
-            nn.Linear(width, 256), nn.Tanh(), nn.Dropout(0.25), nn.Linear(256, branches)
-        )
+        self.attend = nn.Sequential(nn.Linear(width, 256), nn.Tanh(), Dropout(0.25), nn.Linear(256, branches))
         self.classify = nn.Linear(width, self.classes)
 
     def forward(self, features: Tensor) -> Reading:

@@ -80,6 +80,16 @@ def chunked(per_patch: Callable[[Tensor], Tensor], patches: Tensor) -> Tensor:
     )
 
 
+class Dropout(nn.Dropout):
+    """On a CPU, a random number per value costs as much as the layer before. Here one serves eight values."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu and values.dtype == torch.bfloat16):
+            return super().forward(values)
+        draws = torch.empty(len(values), values.shape[1] // 8, dtype=torch.int64).random_(-(2**63), None)
+        return values * (draws.view(torch.uint8) >= 256 * self.p).to(values.dtype).div_(1 - self.p)
+
+
 def projection(width: int, *, bias: bool = True) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, HIDDEN, bias), nn.ReLU(inplace=True))
 
@@ -89,8 +99,8 @@ class GatedScores(nn.Module):
 
     def __init__(self, width: int, branches: int = 1, dropout: float = 0) -> None:
         super().__init__()
-        self.content = nn.Sequential(nn.Linear(HIDDEN, width), nn.Tanh(), nn.Dropout(dropout))
-        self.gate = nn.Sequential(nn.Linear(HIDDEN, width), nn.Sigmoid(), nn.Dropout(dropout))
+        self.content = nn.Sequential(nn.Linear(HIDDEN, width), nn.Tanh(), Dropout(dropout))
+        self.gate = nn.Sequential(nn.Linear(HIDDEN, width), nn.Sigmoid(), Dropout(dropout))
         self.score = nn.Linear(width, branches)
 
     def forward(self, hidden: Tensor) -> Tensor:

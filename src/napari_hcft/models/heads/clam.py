@@ -30,9 +30,7 @@ class SingleBranchClam(GatedAbmil):
 
         def judged(subject: int, *, largest: bool) -> Tensor:
             patches = reading.log_attention[:, subject].topk(count, largest=largest).indices
-            return self.is_evidence[subject](
-                nn.functional.dropout(reading.hidden[patches], self.dropout, self.training)
-            )
+            return self.is_evidence[subject](self.drop(reading.hidden[patches]))
 
         losses = [
             (cross_entropy(judged(label, largest=True), 1) + cross_entropy(judged(label, largest=False), 0))

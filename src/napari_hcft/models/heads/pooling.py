@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import HIDDEN, Head, Reading, projection
+from napari_hcft.models.heads.base import HIDDEN, Dropout, Head, Reading, projection
 from napari_hcft.models.regimen import Regimen, constant
 from napari_hcft.settings import Task
 
@@ -14,7 +14,7 @@ class MeanPooling(Head):
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)
         self.project = projection(width)
-        self.classify = nn.Sequential(nn.Dropout(0.25), nn.Linear(HIDDEN, self.classes))
+        self.classify = nn.Sequential(Dropout(0.25), nn.Linear(HIDDEN, self.classes))
 
     def pool(self, patch_logits: Tensor) -> Tensor:
         return patch_logits.mean(0)
