@@ -28,7 +28,8 @@ def _settings(title: str, section: type[Section], recipe: dict[str, Any]) -> Ite
         elif field.is_required():
             yield f"| `{name}` | | | {field.description} |"
         elif name != "background":
-            yield f"| `{name}` | {_shown(recipe.get(name, field.default))} | {_shown(field.default)} | {field.description} |"
+            ours, papers = _shown(recipe.get(name, field.default)), _shown(field.default)
+            yield f"| `{name}` | {ours} | {papers} | {field.description} |"
     for name, kind in inner.items():
         yield ""
         yield from _settings(f"`[{name}]`", kind, recipe.get(name, {}))

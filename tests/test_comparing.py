@@ -41,7 +41,7 @@ def test_each_fold_tunes_its_own_encoder_and_each_patient_is_tested_once(study):
     assert sorted(entry.id for fold in folds for entry in fold.state.in_splits("test")) == sorted(
         study.slides
     )
-    assert len({fold.round(1).encoder_key() for fold in folds}) == 2
+    assert len({fold.round(1).read_tuning().encoder_key for fold in folds}) == 2
     assert not seen[Stage.ENCODE, 0]
     for fold in folds:
         assert (
@@ -178,5 +178,5 @@ def test_a_redone_round_is_compared_afresh(study):
     (name,) = study.compare(**question).runs["run"]
     assert (
         Study(study.path / "comparisons/runs" / name).round(0).read_record().head.encoder_key
-        == study.round(1).encoder_key()
+        == study.round(1).read_tuning().encoder_key
     )

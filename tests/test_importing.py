@@ -70,7 +70,8 @@ def test_a_study_from_imported_features_gives_the_same_heatmaps(layout, layouts,
     assert theirs.scores.heatmap(1) == pytest.approx(ours.scores.heatmap(1), abs=0.05)
     assert len(load_model(study.path).predict(layouts / layout)) == 16
     assert [made.record.quick for made in study.run().rounds] == [False, True]
-    assert study.evaluate().rounds[1].test.patch_auc > 0.95
+    heatmap = study.scores("tumor_7", 1).scores.heatmap(1)
+    assert set(np.argsort(-heatmap)[:9]) == set(np.argsort(-ours.scores.heatmap(1))[:9])
 
 
 def test_stamps_microns_become_level_0_pixels(tmp_path):

@@ -47,7 +47,13 @@ def test_bcl_takes_more_each_round(study):
 
 def test_bcl_has_a_background_class_when_none_is_normal(weights, tmp_path):
     cohort = make_cohort(tmp_path / "cohort", ("atypical", "tumor"))
-    study = make_study(tmp_path / "study", cohort, weights, {"selection": {"method": "bcl"}}, task="subtypes")
+    study = make_study(
+        tmp_path / "study",
+        cohort,
+        weights,
+        {"selection": {"method": "bcl", "base_count": 10}},
+        task="subtypes",
+    )
     assert study.run(1).rounds[1].record.tuning.patches == {"atypical": 40, "tumor": 40, "background": 80}
     assert study.export(tmp_path / "out") == 240
 

@@ -85,7 +85,7 @@ def test_redoing_a_quick_round_keeps_its_parents_features(study):
 
 
 def test_only_the_frozen_the_best_and_the_latest_features_are_kept(study, tmp_path):
-    study.configure(tuning={"max_epochs": 1})
+    study.configure(tuning={"max_epochs": 1}, prefer_later=False)
     status = study.run(3)
     keys = [made.record.head.encoder_key for made in status.rounds]
     assert feature_folders(study) == {keys[0], keys[status.best_round], keys[3]}
@@ -96,7 +96,7 @@ def test_only_the_frozen_the_best_and_the_latest_features_are_kept(study, tmp_pa
 def test_a_study_from_before_quick_rounds_goes_on(study):
     """Its files lack every setting and field that came with them."""
     newer = {"quick", "averaged", "probe", "purity", "ordinary", "one_cycle", "balanced", "stain_jitter"}
-    newer |= {"warm_start", "last_stages", "precision"}
+    newer |= {"warm_start", "last_stages", "precision", "prefer_later"}
 
     def older(value):
         return {k: older(v) for k, v in value.items() if k not in newer} if isinstance(value, dict) else value

@@ -1,3 +1,4 @@
+import json
 import shutil
 from collections import Counter
 
@@ -172,3 +173,19 @@ def test_other_files_are_not_taken_for_models(weights, finished, tmp_path):
     newer.write_bytes(finished.round(0).model.read_bytes().replace(b'format\\": 1', b'format\\": 9'))
     with pytest.raises(HcftError, match="format 9"):
         load_model(newer)
+
+
+@pytest.mark.parametrize(
+    ("later", "prefer_later", "best"),
+    [((0.45, 0.6), True, 1), ((0.45, 0.6), False, 0), ((0.1, 0.2), True, 0)],
+)
+def test_a_later_round_is_preferred_only_while_it_is_not_clearly_worse(study, later, prefer_later, best):
+    for number, tumours in enumerate([(0.5, 0.6), later]):  # Round 0's AUC is 0.875, give or take 0.165.
+        chances = dict(zip(("normal_4", "normal_5", "tumor_4", "tumor_5"), (0.3, 0.5, *tumours), strict=True))
+        path = study.round(number).predictions
+        stored = json.loads(path.read_bytes())
+        for slide, chance in chances.items():
+            stored["slides"][slide]["probability"] = [1 - chance, chance]
+        path.write_text(json.dumps(stored))
+    study.configure(prefer_later=prefer_later)
+    assert study.status().best_round == best

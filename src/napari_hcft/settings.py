@@ -273,6 +273,8 @@ class Settings(Section):
     """On one machine, the same seed gives the same results."""
     rounds: int = Field(4, ge=0, le=100)
     """How many full rounds `hcft run` makes after round 0, unless told otherwise."""
+    prefer_later: bool = False
+    """Take the latest round as the best, unless its validation AUC is a standard error under the highest."""
     task: Task
     patches: PatchSettings = PatchSettings()
     encoder: EncoderSettings = EncoderSettings()
@@ -310,6 +312,7 @@ class Settings(Section):
 RECIPES: dict[Recipe, dict[str, Any]] = {
     "default": {
         "rounds": 2,
+        "prefer_later": True,
         "head": {"centred": True, "averaged": True, "patience": 10},
         "selection": {
             "base_count": 20,

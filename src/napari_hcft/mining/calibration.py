@@ -15,6 +15,8 @@ from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.selection import Selection
 from napari_hcft.settings import SelectionSettings, Task
 
+_LOOKALIKE_RARITY = 0.05
+
 Evidence = tuple[int, Features]
 """A slide's class, and its patches' scores for every class."""
 
@@ -54,6 +56,20 @@ class Yardstick:
         own, scores = slide
         by_group = [rarity(scores[:, own], negatives) for negatives in self.negatives.get(own, ())]
         return np.max([np.zeros(len(scores), np.float32), *by_group], axis=0)
+
+
+def with_lookalikes(
+    selection: Selection, slides: Sequence[Evidence], yardstick: Yardstick, task: Task
+) -> Selection:
+    """Where look-alikes fill clusters of their own, HC-FT finds none. The rarest negatives stand in."""
+    pool, label, reason = selection.pool, selection.label.copy(), selection.reason.copy()
+    for lesion in (lesion for lesion in task.lesions if task.hard_negative(lesion) not in label):
+        free = ~np.isin(label, range(task.lesions.start, len(task.patch_labels)))
+        rows = np.flatnonzero(free & np.array(task.impossibilities)[pool.slide_class, lesion])
+        scores = np.array([slides[pool.bag[row]][1][pool.patch[row], lesion] for row in rows])
+        rows = rows[rarity(scores, yardstick.negatives[lesion][0]) <= _LOOKALIKE_RARITY]
+        label[rows], reason[rows] = task.hard_negative(lesion), Reason.NEAREST_LOOKALIKE
+    return replace(selection, label=label, reason=reason)
 
 
 def calibrated(

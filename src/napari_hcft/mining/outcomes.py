@@ -22,6 +22,7 @@ class Reason(IntEnum):
     UNREMARKABLE = 8
     ORDINARY = 9
     BEST_OF_SLIDE = 10
+    NEAREST_LOOKALIKE = 11
 
     @property
     def explanation(self) -> str:
@@ -37,6 +38,7 @@ _EXPLANATIONS = {
     Reason.MIXED_CLUSTER: "The model is confident in it, but its cluster belongs to no class.",
     Reason.LEAST_CONFIDENT: "It is among the patches that the model cares least about.",
     Reason.UNREMARKABLE: "It is among its slide's best, but slides without the class have as good.",
+    Reason.NEAREST_LOOKALIKE: "Of the patches that cannot be this class, few look more like it.",
     Reason.ORDINARY: "Its slide is normal, so it is too.",
     Reason.BEST_OF_SLIDE: "No patch of this class stands out. This is only its slide's best.",
     Reason.UNCONFIRMED: "It was a candidate hard negative, but the second clustering disagreed.",

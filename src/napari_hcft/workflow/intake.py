@@ -143,7 +143,10 @@ def _match_rows(intake: Intake, rows: Sequence[Row], files: Mapping[str, list[Pa
                 )
             name = feature_id(files[key][0].name)
             entry = replace(
-                entry, id=name, patient=row.patient or name, file=files[key][0].relative_to(folder).as_posix()
+                entry,
+                id=name,
+                patient=row.patient or tcga_patient(name) or name,
+                file=files[key][0].relative_to(folder).as_posix(),
             )
             if accepted.setdefault(key, entry) != entry:
                 disputed.add(key)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.metrics.scores import Floats, Scores
-from napari_hcft.mining.calibration import Evidence, Yardstick, calibrated
+from napari_hcft.mining.calibration import Evidence, Yardstick, calibrated, with_lookalikes
 from napari_hcft.mining.confidence import confident_count
 from napari_hcft.mining.doubt import doubt
 from napari_hcft.mining.outcomes import DROPPED, Reason
@@ -133,6 +133,10 @@ def _by_hcft(
         selections = [with_ordinary(*pair) for pair in zip(selections, bags, strict=True)]
     # Probe and encoder have both learnt from the training slides, so the validation slides have a say too.
     yardstick = Yardstick.of(evidence if chosen.purity else evidence[:1], task)
+    if chosen.probe and chosen.searching:
+        selections = [
+            with_lookalikes(*pair, yardstick, task) for pair in zip(selections, evidence, strict=True)
+        ]
     results = [calibrated(*pair, yardstick, chosen) for pair in zip(selections, evidence, strict=True)]
     return [selection for selection, _ in results], [shares for _, shares in results]
 

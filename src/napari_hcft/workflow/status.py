@@ -1,5 +1,6 @@
 """Where a study stands, from its small files alone: no slide is opened, and torch is not loaded."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -64,6 +65,7 @@ def read_status(state: State) -> Status:
 def best_round(state: State, rounds: Sequence[RoundStatus]) -> int:
     """The highest AUC, then the lowest loss, on the validation slides that all rounds can be scored on.
 
+    With `prefer_later`, it is the latest round that is not clearly worse than that one.
     A quick round calls slides as its parent does and has the newer heatmap, so it takes its parent's place.
     """
     predictions = [state.folder.round(made.round).read_predictions() for made in rounds]
@@ -77,7 +79,11 @@ def best_round(state: State, rounds: Sequence[RoundStatus]) -> int:
         )
         return (metrics.auc or 0, -metrics.loss) if metrics else (-1, 0)
 
-    best = max((made for made in rounds if not made.record.quick), key=merit).round
+    merits = {made.round: merit(made) for made in rounds if not made.record.quick}
+    best = max(merits, key=merits.__getitem__)
+    if state.settings.prefer_later and common and (highest := merits[best][0]) > 0:
+        standard_error = math.sqrt(highest * (1 - highest) / len(common))
+        best = max(number for number, (auc, _) in merits.items() if auc >= highest - standard_error)
     return best + len(list(takewhile(lambda made: made.record.quick, rounds[best + 1 :])))
 
 
