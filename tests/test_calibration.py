@@ -11,7 +11,7 @@ from napari_hcft.mining.calibration import Yardstick, calibrated, false_shares
 from napari_hcft.mining.confidence import evenly
 from napari_hcft.mining.linear import fit_linear
 from napari_hcft.mining.outcomes import DROPPED, Reason
-from napari_hcft.mining.selection import Bag, select_patches, with_ordinary
+from napari_hcft.mining.selection import ALL, Bag, select_patches, with_ordinary
 from napari_hcft.settings import SelectionSettings, Task
 
 BINARY = Task(classes=("normal", "tumor"))
@@ -27,14 +27,14 @@ def cohort(task, signal=4.0, slides=24, patches=200):
         size = (label in task.lesions) * (4, 50)[index // len(task.classes) % 2]
         features[:size, label] += signal
         confidence = rng.standard_normal(patches) + 0.2 * signal * (np.arange(patches) < size)
-        bags.append(Bag(label, confidence, 60, lambda f=features: f))
+        bags.append(Bag(label, confidence, 60, features.__getitem__))
         lesions.append(size)
     return bags, np.array(lesions)
 
 
 def probed(bags, task):
     fitted = probe.fit_probe(bags, task)
-    evidence = [(bag.label, fitted.scores(bag.read_features(), i)) for i, bag in enumerate(bags)]
+    evidence = [(bag.label, fitted.scores(bag.read_features(ALL), i)) for i, bag in enumerate(bags)]
     ranked = [
         Bag(own, s[:, own], bag.quota, bag.read_features)
         for bag, (own, s) in zip(bags, evidence, strict=True)
@@ -62,7 +62,7 @@ def test_without_a_signal_next_to_nothing_is_called_positive():
 
 def test_one_slide_per_class_is_enough_for_the_probe():
     bags, _ = cohort(BINARY, slides=4)
-    assert probe.fit_probe(bags[2:], BINARY).scores(bags[3].read_features())[:, 1].argmax() < 50
+    assert probe.fit_probe(bags[2:], BINARY).scores(bags[3].read_features(ALL))[:, 1].argmax() < 50
 
 
 @given(st.lists(st.floats(0, 1, width=32), min_size=1, max_size=30))
@@ -74,7 +74,7 @@ def test_false_shares_are_benjamini_and_hochbergs(rarities):
 
 def two_slides(tumour):
     features = np.arange(9, dtype=np.float32)[:, None]
-    bags = [Bag(label, -features[:, 0], 3, lambda n=label: features + 100 * n) for label in (0, 1)]
+    bags = [Bag(label, -features[:, 0], 3, (features + 100 * label).__getitem__) for label in (0, 1)]
     scores = [np.linspace(0, 0.8, 9), np.r_[tumour, [0] * 6]]
     return bags, [(label, np.c_[-each, each]) for label, each in enumerate(scores)]
 

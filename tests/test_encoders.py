@@ -13,7 +13,8 @@ from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.presets import PRESETS
 from napari_hcft.models.weights import pretrained_encoder
-from napari_hcft.settings import EncoderSettings, EncoderSpec
+from napari_hcft.settings import EncoderSettings
+from napari_hcft.specs import EncoderSpec
 
 TINY_VIT = {"img_size": 32, "patch_size": 8, "depth": 4, "embed_dim": 48, "num_heads": 2}
 

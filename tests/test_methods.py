@@ -25,7 +25,7 @@ def test_any_head_with_cdne_drives_a_round_and_gives_heatmaps(head, study):
 
 def test_bcl_takes_each_slides_best_and_worst():
     features = np.arange(7, dtype=np.float32)[:, None]
-    selection = select_extremes([Bag(1, features[:, 0], 10, lambda: features)], BINARY, with_bottom=True)
+    selection = select_extremes([Bag(1, features[:, 0], 10, features.__getitem__)], BINARY, with_bottom=True)
     assert dict(zip(selection.pool.patch, selection.label, strict=True)) == {
         6: 1,
         5: 1,

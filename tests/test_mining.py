@@ -20,7 +20,7 @@ SUBTYPES_ONLY = Task(classes=("luad", "lusc"), kind="subtypes")
 
 def bag(label, confident, rest):
     values = np.array([*confident, *rest], np.float32)[:, None]
-    return Bag(label, -np.arange(len(values), dtype=float), len(confident), lambda: values)
+    return Bag(label, -np.arange(len(values), dtype=float), len(confident), values.__getitem__)
 
 
 def by_label(selection):

@@ -18,16 +18,15 @@ from qtpy.QtWidgets import (
 
 from napari_hcft.errors import HcftError
 from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.machines_form import MachinesForm
 from napari_hcft.gui.parts import (
-    Meter,
     button,
     column,
     folded,
     form,
     heading,
     panel,
-    row,
     scrolling,
     text,
     tip,
@@ -59,7 +58,6 @@ class CompareDock(Dock):
         self._worker = self.bench.comparisons
         self._results = QUrl()
         self._create_controls()
-        self._worker.message.connect(self._meter.advance)
         self._worker.ended.connect(self._on_ended)
         self.bench.study_opened.connect(self._on_study_opened)
         self.show_hint(NO_STUDY)
@@ -79,8 +77,8 @@ class CompareDock(Dock):
         )
         self.settings = QLineEdit(placeholderText="head.auxiliary=none,cdne; selection.clusters=5,10")
         self.start_button = button("Compare", "Finished runs are kept, and reused", self._start, primary=True)
-        self._cancel_button = button("Cancel", "Stop now. Compare again to resume.", self._worker.cancel)
-        self._meter, self.machines = Meter(), MachinesForm()
+        job = JobBar(self._worker, self.start_button, "Stop now. Compare again to resume.")
+        self.machines = MachinesForm()
         self.table = QTableWidget(
             showGrid=False, minimumHeight=220, editTriggers=QTableWidget.EditTrigger.NoEditTriggers
         )
@@ -102,14 +100,13 @@ class CompareDock(Dock):
             *(heading("Heads"), self.heads, heading("Ways to tune the encoder"), self.methods),
             *(form({"Seeds": self.seeds, "Rounds": self.rounds}), folded("Advanced", panel(form(advanced)))),
             folded("Where to run", self.machines),
-            *(row(self.start_button, self._cancel_button), self._meter, self._outcome, None),
+            *(job, self._outcome, None),
         )
         self._page = self.add_page(scrolling(layout))
 
     def _on_study_opened(self) -> None:
         self.show_page(self._page)
         self._outcome.hide()
-        self._show_running(self._worker.job is not None)
 
     def _start(self) -> None:
         self.dismiss_problem()
@@ -129,16 +126,8 @@ class CompareDock(Dock):
                 self.snapshot.study.compare, settings=settings, **counts, **names, **self.machines.values()
             )
         )
-        self._meter.wait()
-        self._show_running(True)
-
-    def _show_running(self, running: bool) -> None:
-        self.start_button.setVisible(not running)
-        self._cancel_button.setVisible(running)
-        self._meter.setVisible(running)
 
     def _on_ended(self, ended: Ended) -> None:
-        self._show_running(False)
         if ended.error:
             self.show_problem(ended.error)
         elif ended.result:

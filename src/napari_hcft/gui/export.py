@@ -10,16 +10,15 @@ from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.parts import (
     Choice,
-    Meter,
     PathField,
     button,
     column,
     form,
     heading,
     panel,
-    row,
     text,
     tip,
 )
@@ -75,9 +74,9 @@ class ExportDock(Dock):
             "Replace ids with pseudonyms", toolTip=tip("The key stays in the study's folder")
         )
         self.folder = PathField("A new or empty folder")
-        self._meaning, self.count, self.outcome, self._meter = text(), heading(), text(), Meter()
+        self._meaning, self.count, self.outcome = text(), heading(), text()
         self.export_button = button("Export", "Write the files", self._export, primary=True)
-        self._cancel_button = button("Cancel", "Stop, and write nothing", self._worker.cancel)
+        job = JobBar(self._worker, self.export_button, "Stop, and write nothing")
         self._open_button = button("Show the folder", "Open it in the file manager", self._show_folder)
         self._patch_filters = panel(
             column(form({"Cluster": self.cluster}), *self.sets.values(), self.reviewed_only)
@@ -90,13 +89,13 @@ class ExportDock(Dock):
                 self.count,
                 self.pseudonyms,
                 self.folder,
-                row(self.export_button, self._cancel_button),
+                job,
             ),
-            *(self._meter, self.outcome, self._open_button, None),
+            *(self.outcome, self._open_button, None),
         )
         layout.setSpacing(10)
         self._page = self.add_page(layout)
-        self._show_running(self._worker.job is not None)
+        self._open_button.hide()
 
     def _connect(self) -> None:
         self.bench.study_opened.connect(self.folder.line.clear)
@@ -106,7 +105,6 @@ class ExportDock(Dock):
             choice.chosen.connect(self._recount)
         for box in (*self.sets.values(), self.reviewed_only):
             box.toggled.connect(self._recount)
-        self._worker.message.connect(self._meter.advance)
         self._worker.ended.connect(self._on_ended)
 
     @property
@@ -188,7 +186,8 @@ class ExportDock(Dock):
             return
         self._written = out
         self.dismiss_problem()
-        self._meter.wait()
+        self.outcome.clear()
+        self._open_button.hide()
         study, pseudonyms = self.snapshot.study, self.pseudonyms.isChecked()
         if self.format.value == "report":
             self._worker.start(partial(study.report, out / "report.html", pseudonyms=pseudonyms))
@@ -203,17 +202,8 @@ class ExportDock(Dock):
                     pseudonyms=pseudonyms,
                 )
             )
-        self._show_running(True)
-
-    def _show_running(self, running: bool) -> None:
-        self.export_button.setVisible(not running)
-        self._cancel_button.setVisible(running)
-        self._meter.setVisible(running)
-        self.outcome.clear()
-        self._open_button.hide()
 
     def _on_ended(self, ended: Ended) -> None:
-        self._show_running(False)
         if ended.error:
             self.show_problem(ended.error)
         elif not ended.cancelled:

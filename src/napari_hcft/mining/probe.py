@@ -84,14 +84,15 @@ def _judge(
 
 def _sample(bags: Sequence[Bag], task: Task) -> tuple[Pool, np.ndarray]:
     """Each slide's likeliest lesion patches, and a fair sample of all, which the second result marks."""
-    pools, typical = [], []
+    pools, typical, width = [], [], bags[0].read_features(slice(1)).shape[1]
+    count = max(1, _MAX_SAMPLED_NUMBERS // (2 * len(bags) * width))
     for index, bag in enumerate(bags):
-        features = bag.read_features()
-        count = max(1, _MAX_SAMPLED_NUMBERS // (2 * len(bags) * features.shape[1]))
-        best, spread = most_confident(bag.confidence, count), evenly(np.arange(len(features)), count)
+        best, spread = most_confident(bag.confidence, count), evenly(np.arange(len(bag.confidence)), count)
         patches = np.union1d(spread, best) if bag.label in task.lesions else spread
         pools.append(
-            Pool.taken(index, bag, patches, features[patches], confident=np.isin(patches, best[: bag.quota]))
+            Pool.taken(
+                index, bag, patches, bag.read_features(patches), confident=np.isin(patches, best[: bag.quota])
+            )
         )
         typical.append(np.isin(patches, spread))
     return Pool.joined(pools), np.concatenate(typical)

@@ -28,10 +28,10 @@ def select_extremes(bags: Sequence[Bag], task: Task, *, with_bottom: bool) -> Se
     """Each slide's best patches take its label. For BCL, as many of its worst are normal, or background."""
     pools = []
     for index, bag in enumerate(bags):
-        ranking, features = most_confident(bag.confidence, len(bag.confidence)), bag.read_features()
+        ranking = most_confident(bag.confidence, len(bag.confidence))
         count = min(bag.quota, len(ranking) // 2) if with_bottom else bag.quota
         for patches, confident in ((ranking[:count], True), (ranking[::-1][: count * with_bottom], False)):
-            pools.append(Pool.taken(index, bag, patches, features[patches], confident=confident))
+            pools.append(Pool.taken(index, bag, patches, bag.read_features(patches), confident=confident))
     pool, classes = Pool.joined(pools), len(task.classes)
     label: Indices = np.where(pool.confident, pool.slide_class, 0 if task.has_normal else classes)
     groups = np.arange(classes + task.background)

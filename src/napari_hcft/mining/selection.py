@@ -12,6 +12,9 @@ from napari_hcft.mining.confidence import evenly, most_confident
 from napari_hcft.mining.outcomes import DROPPED, Reason, judge_candidate, judge_confident
 from napari_hcft.settings import SelectionSettings, Task
 
+Rows = Indices | slice
+ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Bag:
@@ -22,7 +25,7 @@ class Bag:
     """Ranks the patches. In the paper, log attention plus log probability, for the slide's own class."""
     quota: int
     """K_t: how many patches take the slide's label, and the most that may be mined from it."""
-    read_features: Callable[[], Features]
+    read_features: Callable[[Rows], Features]
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def with_ordinary(selection: Selection, bags: Sequence[Bag]) -> Selection:
             patches = evenly(
                 np.setdiff1d(np.arange(len(bag.confidence)), pool.patch[pool.bag == index]), bag.quota
             )
-            pools.append(Pool.taken(index, bag, patches, bag.read_features()[patches], confident=False))
+            pools.append(Pool.taken(index, bag, patches, bag.read_features(patches), confident=False))
     joined = Pool.joined(pools)
     added = joined.features[len(pool.bag) :]
     label, reason = (
@@ -121,7 +124,7 @@ def _confident(bags: Sequence[Bag]) -> Pool:
     pools = []
     for index, bag in enumerate(bags):
         patches = most_confident(bag.confidence, bag.quota)
-        pools.append(Pool.taken(index, bag, patches, bag.read_features()[patches], confident=True))
+        pools.append(Pool.taken(index, bag, patches, bag.read_features(patches), confident=True))
     return Pool.joined(pools)
 
 
@@ -135,7 +138,7 @@ def _with_candidates(
             [owner != NOBODY and task.impossible(bag.label, owner) for owner in first.owners]
         )
         if impossible.any():
-            features = bag.read_features()
+            features = bag.read_features(ALL)
             nearest, distance = first.nearest(features, owned_only=True)
             suspect = impossible[nearest]
             suspect[most_confident(bag.confidence, bag.quota)] = False

@@ -11,7 +11,7 @@ from napari_hcft.mining.linear import Linear
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads import HEADS
-from napari_hcft.settings import ModelSpec
+from napari_hcft.specs import ModelSpec
 
 
 class Classifier(nn.Module):
@@ -64,7 +64,6 @@ class Classifier(nn.Module):
 
     def score(self, features: Floats, device: Device) -> Scores:
         self.head.to(device.place).eval()
-        patch_classifier = self.patch_classifier and self.patch_classifier.to(device.place)
         with torch.inference_mode():
             reading = self.head(device.upload(self.head_input(features)))
             # In float32, sure patches would all tie at 1, and could not be ranked.
@@ -72,7 +71,11 @@ class Classifier(nn.Module):
                 reading.slide_logits.softmax(0).cpu().numpy(),
                 reading.log_attention.contiguous().cpu().numpy(),
                 reading.patch_logits.cpu().double().log_softmax(1).float().numpy(),
-                patch_classifier(device.upload(features)).cpu().double().softmax(1).numpy()
-                if patch_classifier
-                else None,
+                self.patch_probabilities(features),
             )
+
+    def patch_probabilities(self, features: Floats) -> Floats | None:
+        if self.patch_classifier is None:
+            return None
+        with torch.no_grad():  # On the CPU, since it takes less time than a copy to a GPU.
+            return self.patch_classifier(torch.from_numpy(features)).double().softmax(1).numpy()

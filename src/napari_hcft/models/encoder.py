@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
-from napari_hcft.settings import EncoderSpec
+from napari_hcft.specs import EncoderSpec
 
 _MAX_CNN_SIDE = 224
 

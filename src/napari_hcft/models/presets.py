@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from napari_hcft.settings import EncoderSpec
+from napari_hcft.specs import EncoderSpec
 
 _SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
 

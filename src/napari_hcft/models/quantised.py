@@ -14,7 +14,7 @@ from torch.fx.experimental.optimization import fuse
 
 from napari_hcft.errors import HcftError
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.settings import EncoderSpec
+from napari_hcft.specs import EncoderSpec
 
 _TEXTURES, _TEXTURE_SIDE = 12, 128
 _STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11))  # Haematoxylin and eosin.

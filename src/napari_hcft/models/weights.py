@@ -17,7 +17,8 @@ from napari_hcft.models.device import choose_device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.presets import PRESETS, Preset
 from napari_hcft.models.quantised import check_quantisable
-from napari_hcft.settings import EncoderSettings, EncoderSpec, validated
+from napari_hcft.settings import EncoderSettings, validated
+from napari_hcft.specs import EncoderSpec
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
 # Where training scripts, and our own model files, keep the encoder.

@@ -64,9 +64,12 @@ def stored_precision(path: Path) -> str | None:
     return None
 
 
-def read_features(path: Path) -> Floats:
+def read_features(path: Path, rows: NDArray[np.intp] | slice = slice(None)) -> Floats:
     with open_hdf5(path) as file:
-        return file["features"][()]
+        if isinstance(rows, slice):
+            return file["features"][rows]
+        rising, order = np.unique(rows, return_inverse=True)  # HDF5 takes rows in no other order.
+        return file["features"][rising][order]
 
 
 def write_scores(path: Path, scored: ScoredSlide, embedding: Floats | None = None) -> None:

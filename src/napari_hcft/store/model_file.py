@@ -10,7 +10,8 @@ from safetensors.numpy import load_file, save
 
 from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
-from napari_hcft.settings import ModelSpec, validated
+from napari_hcft.settings import validated
+from napari_hcft.specs import ModelSpec
 from napari_hcft.store.version import FORMAT, check_format
 
 _METADATA_KEY = "napari-hcft"

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from napari_hcft.errors import HcftError
 from napari_hcft.files import PathLike, temporary_name
 from napari_hcft.progress import Reporter, Stage, silent
-from napari_hcft.settings import EncoderSettings, EncoderSpec, PatchSettings, Precision, validated
+from napari_hcft.settings import EncoderSettings, PatchSettings, Precision, validated
 from napari_hcft.slides import open_slide
+from napari_hcft.specs import EncoderSpec
 from napari_hcft.store.bags import FeatureBlocks, has_features, stored_precision, write_features
 from napari_hcft.workflow.batch import Advance, Outcome, each_slide
 from napari_hcft.workflow.importing import read_imported

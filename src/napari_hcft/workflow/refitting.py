@@ -25,7 +25,7 @@ def fit_on_features(
     def read(name: str, _: Advance) -> tuple[pd.DataFrame, np.ndarray]:
         stored = pd.DataFrame(slides[name].grid.coords, columns=["x", "y"]).reset_index(names="row")
         found = groups[name].merge(stored, on=["x", "y"])
-        return found, model.features(name)[found["row"]]
+        return found, model.features(name, found["row"].to_numpy())
 
     results = each_slide(read, [name for name in groups if name in slides], Stage.REFIT, report).results
     taught = pd.concat([patches[:0], *(found for found, _ in results.values())])

@@ -17,6 +17,7 @@ from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.progress import Reporter, within_round
+from napari_hcft.specs import ModelSpec
 from napari_hcft.store.model_file import read_spec, write_model
 from napari_hcft.store.rounds import Plan, Record, RoundFolder, Training, read_json, write_arrays, write_json
 from napari_hcft.store.selection import write_selection
@@ -66,7 +67,12 @@ class RoundMaker:
         self._encode(model)
         if not self._has_head():
             self._fit_head(model)
-        model.score(self._roster.slides(), self._report)
+        same_head = (
+            None
+            if folder.head.exists() or not self._parent
+            else RoundModel.read(self._state, self._parent, self._machines)
+        )
+        model.score(self._roster.slides(), self._report, same_head)
         self._finish(plan)
         return True
 
@@ -107,7 +113,7 @@ class RoundMaker:
         settings, number = self._settings, self._folder.number
         quick_rounds = read_spec(self._parent.model).quick_rounds if self._parent else 0
         with self._device.seeded(settings.seed, number, _NEW_WEIGHTS):
-            return Classifier(settings.model_spec(encoder.spec, number, quick_rounds), encoder)
+            return Classifier(ModelSpec.of(settings, encoder.spec, number, quick_rounds), encoder)
 
     def _classifier_so_far(self) -> Classifier:
         if self._has_head():

@@ -1,6 +1,7 @@
 """Running one round's model over a study's slides. This module loads torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from napari_hcft.errors import HcftError, SlideError
 from napari_hcft.metrics.scores import Floats, Scores
+from napari_hcft.mining.selection import ALL, Rows
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
@@ -86,8 +88,8 @@ class RoundModel:
             silent,
         ).failures
 
-    def features(self, slide: str) -> Floats:
-        return read_features(self._features / f"{slide}.h5")
+    def features(self, slide: str, rows: Rows = ALL) -> Floats:
+        return read_features(self._features / f"{slide}.h5", rows)
 
     def scores(self, tiled: TiledSlide) -> Scores:
         """The round's stored scores of a slide or, if the slide has changed since, fresh ones."""
@@ -115,16 +117,23 @@ class RoundModel:
     def sample(self, slides: Sequence[TiledSlide]) -> Floats:
         """The features of some patches from some of the slides."""
         some = slides[:: -(-len(slides) // _SAMPLED_SLIDES)]
-        sample = [self.features(tiled.id)[:: -(-len(tiled) // _SAMPLED_PATCHES)].copy() for tiled in some]
+        sample = [self.features(tiled.id, np.s_[:: -(-len(tiled) // _SAMPLED_PATCHES)]) for tiled in some]
         return np.concatenate(sample)
 
-    def score(self, slides: Sequence[TiledSlide], report: Reporter) -> None:
-        """Store the scores of slides that have been encoded."""
+    def score(
+        self, slides: Sequence[TiledSlide], report: Reporter, same_head: "RoundModel | None" = None
+    ) -> None:
+        """Store the scores of slides that have been encoded. The head's come from `same_head`, if given."""
         project = self._folder.read_projection()
 
         def score(tiled: TiledSlide, _: Advance) -> SlidePrediction:
             features = self.features(tiled.id)
-            scores = self.classifier.score(features, self._device)
+            if same_head:
+                scores = replace(
+                    same_head.scores(tiled), patch_classifier=self.classifier.patch_probabilities(features)
+                )
+            else:
+                scores = self.classifier.score(features, self._device)
             write_scores(self._folder.scores(tiled.id), ScoredSlide(tiled.grid, scores), project(features))
             return SlidePrediction(
                 probability=scores.slide_probability.tolist(), pixels=self._state.pixels(tiled.id)

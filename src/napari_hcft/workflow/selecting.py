@@ -17,7 +17,15 @@ from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.probe import fit_probe
 from napari_hcft.mining.projection import Projection
 from napari_hcft.mining.rivals import bcl_confidence, select_extremes
-from napari_hcft.mining.selection import Bag, Selection, select_held_out, select_patches, with_ordinary
+from napari_hcft.mining.selection import (
+    ALL,
+    Bag,
+    Rows,
+    Selection,
+    select_held_out,
+    select_patches,
+    with_ordinary,
+)
 from napari_hcft.progress import Progress, Stage
 from napari_hcft.settings import Settings, Task
 from napari_hcft.store.selection import StoredSelection
@@ -42,11 +50,11 @@ def select(state: State, roster: Roster, parent: RoundModel, session: Session) -
     passes = 2 + 2 * settings.selection.probe + settings.selection.ordinary
     total, reads = passes * sum(map(len, groups)), 0
 
-    def read(tiled: TiledSlide) -> Floats:
+    def read(tiled: TiledSlide, rows: Rows) -> Floats:
         nonlocal reads
         session.report(Progress(Stage.SELECT, reads, total))
         reads += 1
-        return parent.features(tiled.id)
+        return parent.features(tiled.id, rows)
 
     rank = _ranking(settings, roster, parent, session)
     scores = {tiled: parent.scores(tiled) for slides in groups for tiled in slides}
@@ -111,8 +119,8 @@ def _by_hcft(
     if chosen.probe:
         probe = fit_probe(bags[0], task)
         opinions = [
-            [probe.scores(bag.read_features(), index) for index, bag in enumerate(bags[0])],
-            [probe.scores(bag.read_features()) for bag in bags[1]],
+            [probe.scores(bag.read_features(ALL), index) for index, bag in enumerate(bags[0])],
+            [probe.scores(bag.read_features(ALL)) for bag in bags[1]],
         ]
     evidence: list[list[Evidence]] = [
         [(bag.label, scores) for bag, scores in zip(*group, strict=True)]

@@ -1,0 +1,68 @@
+"""How a model file describes its networks."""
+
+import re
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from napari_hcft.settings import HeadName, PatchSettings, Section, Settings, Task
+
+
+class EncoderSpec(Section):
+    """How to build an encoder and feed it."""
+
+    architecture: str = Field(pattern=r"^\w+$")
+    """timm's name for it."""
+    arguments: dict[str, bool | int | float | str | tuple[int, ...] | None] = Field(default={})
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    side: int | None = Field(None, ge=16, le=2048)
+    """The only size that it takes, if it takes only one."""
+    margin: int = Field(0, ge=0, le=256)
+    """Pixels cropped from each edge, after resizing."""
+    drops_last_stage: bool = False
+    swiglu: bool = False
+    appends_mean_token: bool = False
+    int8: bool = False
+    """Whether it encodes in 8-bit integers, and so on a CPU."""
+    imported_from: str = ""
+    """The encoder that another tool used. There is then no network, only features of `imported_width`."""
+    imported_width: int = Field(0, ge=0, le=16_384)
+
+    @model_validator(mode="after")
+    def _refuse_other_files(self) -> Self:
+        for name in self.arguments:
+            if re.search("pretrained|checkpoint|cache|path$|file|url", name):
+                raise ValueError(f"the argument '{name}' could make timm load other files")
+        return self
+
+
+class ModelSpec(Section):
+    """What a model file says of itself: all that prediction needs, besides the weights."""
+
+    task: Task
+    patches: PatchSettings
+    encoder: EncoderSpec
+    head: HeadName
+    round: int = Field(ge=0)
+    centred: bool
+    has_patch_classifier: bool
+    quick_rounds: int = Field(0, ge=0)
+    """How many of the rounds up to this one left the encoder alone."""
+
+    @property
+    def tunings(self) -> int:
+        return self.round - self.quick_rounds
+
+    @classmethod
+    def of(cls, settings: Settings, encoder: EncoderSpec, round: int, quick_rounds: int = 0) -> Self:
+        return cls(
+            task=settings.task,
+            patches=settings.patches,
+            encoder=encoder,
+            head=settings.head.network,
+            round=round,
+            centred=settings.head.centred,
+            has_patch_classifier=round > 0 and settings.selection.method != "wsi-ft",
+            quick_rounds=quick_rounds,
+        )
