@@ -87,7 +87,10 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # On Windows, a read pending on stdin blocks imports.
     work, urgent = pickle.load(inbox)
     if not urgent:
-        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 19))  # Windows has that.
+        if sys.platform == "win32":
+            psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        else:
+            os.nice(10)
     sent_at, told = 0.0, None
 
     def listen() -> None:
