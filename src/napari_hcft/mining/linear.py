@@ -35,9 +35,13 @@ def fit_linear(
     scale = np.sqrt(np.einsum("ij,ij->j", standard, standard) / len(standard))
     scale += 0.1 * scale.mean() + 1e-12  # A feature that hardly varies must not be blown up.
     standard /= scale
-    model = LogisticRegression(C=1 / (_PENALTY * len(features)), max_iter=_STEPS)
+    # The penalty is set through the patches' weights, since scikit-learn 1.10 renames its own setting.
+    model = LogisticRegression(max_iter=_STEPS)
+    weights = (np.ones(len(features), np.float32) if emphasis is None else emphasis) / (
+        _PENALTY * len(features)
+    )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(standard, labels, sample_weight=emphasis)
+        model.fit(standard, labels, sample_weight=weights)
     weight, bias = np.zeros((label_count, len(mean)), np.float32), np.full(label_count, _NEVER, np.float32)
     bias[model.classes_] = 0
     fitted = model.classes_[-len(model.coef_) :]  # Of two labels, the first is the baseline.
