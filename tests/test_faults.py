@@ -183,7 +183,7 @@ def test_a_full_disk_at_any_stage(finished, cohort, weights, tmp_path):
     result = subprocess.run(
         [sys.executable, "-c", FORKING + FULL_DISK, study.path], capture_output=True, text=True, check=True
     )
-    assert result.stdout.count("no room left to write") == 5
+    assert result.stdout.count("no room left to write") == 5, result.stdout
     assert not result.stderr
     assert not list(study.path.rglob("*.unfinished"))
     finish_like(study, finished)

@@ -27,6 +27,7 @@ def run_demo(
             recipe="paper",
             settings={
                 "rounds": 1,
+                "prefer_later": True,
                 "patches": {"mpp": MPP, "size": 64},
                 "encoder": {"name": "resnet18", "weights": weights},
                 # A cohort this small has small lesions, and few steps in which to learn.

@@ -93,7 +93,7 @@ class Worker(QObject):
     def job(self) -> Job | None:
         return next(iter(self._jobs.values()), None)
 
-    def start(self, work: Callable[..., Any]) -> None:
+    def start(self, work: Callable[..., Any], *, urgent: bool = False) -> None:
         self.abandon()
         token = object()
 
@@ -101,7 +101,7 @@ class Worker(QObject):
             with suppress(RuntimeError):  # The window was closed meanwhile.
                 self._heard.emit(token, message)
 
-        self._jobs[token] = Job(work, listen, urgent=self._urgent)
+        self._jobs[token] = Job(work, listen, urgent=urgent or self._urgent)
         self.started.emit()
 
     def cancel(self) -> None:

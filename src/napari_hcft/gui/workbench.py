@@ -96,7 +96,7 @@ class Workbench(QObject):
     def run_rounds(self, **options: Any) -> None:
         """Start `Study.run` with these options."""
         assert self.snapshot
-        self.rounds.start(partial(self.snapshot.study.run, **options))
+        self.rounds.start(partial(self.snapshot.study.run, **options), urgent=bool(options.get("quick")))
 
     def refresh(self) -> None:
         if known := self.snapshot:

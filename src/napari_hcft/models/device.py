@@ -27,7 +27,8 @@ class Device:
         if self.place.type == "cuda":
             name = torch.cuda.get_device_name(self.place)
         else:
-            name = "Apple GPU" if self.place.type == "mps" else f"CPU with {torch.get_num_threads()} threads"
+            threads = torch.get_num_threads()
+            name = "Apple GPU" if self.place.type == "mps" else f"CPU with {threads} thread" + "s" * (threads > 1)
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
 
     @property
