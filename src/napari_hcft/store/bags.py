@@ -31,8 +31,12 @@ def open_hdf5(path: Path) -> h5py.File:
 @contextmanager
 def creating_hdf5(path: Path) -> Iterator[h5py.File]:
     # Through a Python file: HDF5's own driver buries a full disk in errors that it cannot recover from.
-    with writing(path) as temporary, temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
-        yield file
+    with writing(path) as temporary, temporary.open("w+b") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                yield file
+        except SystemError as error:  # h5py goes on writing as it closes, and so wraps the disk's error.
+            raise error.__cause__ or error from None
 
 
 def write_features(
