@@ -239,8 +239,9 @@ class RoundsDock(Dock):
 
     def _show_recorded_curves(self) -> None:
         rounds, chosen = self.snapshot.status.rounds, self.results.currentRow()
-        self._curves_panel.setVisible(bool(rounds))
-        if 0 <= chosen < len(rounds):
+        trained = 0 <= chosen < len(rounds) and not rounds[chosen].record.quick
+        self._curves_panel.setVisible(trained)
+        if trained:
             record = rounds[chosen].record
             self.curves[Stage.TUNE].show_epochs(record.tuning.epochs if record.tuning else ())
             self.curves[Stage.HEAD].show_epochs(record.head.epochs)
