@@ -42,10 +42,10 @@ class Bench:
 def show(task: str, ours: float, unit: str, peers: dict[str, float], note: str = "") -> None:
     """A row of a Markdown table. Rates are better when higher, and times when lower."""
     ratios = [
-        f"{name} {value:.3g} ({ours / value if '/' in unit else value / ours:.1f}x)"
+        f"{name} {value:.4g} ({ours / value if '/' in unit else value / ours:.1f}x)"
         for name, value in peers.items()
     ]
-    print(f"| {task} | {ours:.3g} {unit} | {', '.join(ratios)} | {note} |", flush=True)
+    print(f"| {task} | {ours:.4g} {unit} | {', '.join(ratios)} | {note} |", flush=True)
 
 
 def extraction(bench: Bench) -> None:
@@ -129,13 +129,17 @@ def selection(bench: Bench) -> None:
 
 
 def tissue(bench: Bench) -> None:
-    for gigapixels, size in ((0.3, (20_480, 15_360)), (8, (100_000, 80_000))):
-        job = (bench.slide(*size), bench.slide(2048, 2048))
-        own, other = call(OURS, "ours.tissue", *job), call(bench.peers, "peers.lazyslide_tissue", *job)
-        memory = f"{own.gigabytes:.2f} GB against {other.gigabytes:.2f}"
-        show(
-            f"Tissue and grid, {gigapixels} gigapixels", own.result, "s", {"LazySlide": other.result}, memory
-        )
+    small, large, warm_up = (
+        bench.slide(*size) for size in ((20_480, 15_360), (100_000, 80_000), (2048, 2048))
+    )
+    own, other = (
+        call(OURS, "ours.tissue", small, warm_up),
+        call(bench.peers, "peers.lazyslide_tissue", small, warm_up),
+    )
+    memory = f"{own.gigabytes:.2f} GB against {other.gigabytes:.2f}"
+    show("Tissue and grid, 0.3 gigapixels", own.result, "s", {"LazySlide": other.result}, memory)
+    own = call(OURS, "ours.tissue", large, warm_up)  # On this one, LazySlide 0.13 outgrows 24 GB.
+    show("Tissue and grid, 8 gigapixels", own.result, "s", {}, f"{own.gigabytes:.2f} GB")
 
 
 def viewing(bench: Bench) -> None:

@@ -7,7 +7,7 @@ from napari_hcft.settings import Task
 
 _NEIGHBOURS = 15
 _MAX_WITNESSES = 20_000
-_CHUNK = 1024
+_CHUNK = 128
 
 
 def doubt(

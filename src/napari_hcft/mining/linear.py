@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from napari_hcft.mining.clusters import Features, Indices
 
@@ -40,7 +41,8 @@ def fit_linear(
     weights = (np.ones(len(features), np.float32) if emphasis is None else emphasis) / (
         _PENALTY * len(features)
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    # NumPy and SciPy each have BLAS threads, which would take turns spinning on the other's cores.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1, "blas"):
         model.fit(standard, labels, sample_weight=weights)
     weight, bias = np.zeros((label_count, len(mean)), np.float32), np.full(label_count, _NEVER, np.float32)
     bias[model.classes_] = 0

@@ -1,5 +1,7 @@
 """Choosing where to compute, in what precision, and how many patches at a time."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from napari_hcft.settings import Precision
 _CPU_BATCH_PIXELS_PER_THREAD = 4 * 224**2
 _BATCH_PIXELS = {"cuda": 256 * 224**2, "mps": 64 * 224**2}
 _MAX_READERS = 16
+_MALLOC_OPTIONS = {-1: 2**29, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,11 @@ class Device:
             name = torch.cuda.get_device_name(self.place)
         else:
             threads = torch.get_num_threads()
-            name = "Apple GPU" if self.place.type == "mps" else f"CPU with {threads} thread" + "s" * (threads > 1)
+            name = (
+                "Apple GPU"
+                if self.place.type == "mps"
+                else f"CPU with {threads} thread" + "s" * (threads > 1)
+            )
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
 
     @property
@@ -71,6 +78,13 @@ class Device:
         with torch.random.fork_rng(gpus), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
             yield
+
+
+def keep_freed_memory() -> None:
+    """Left alone, glibc hands each batch's activations back to the system, and they are paged in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def every_gpu() -> list[str]:

@@ -13,7 +13,7 @@ from torch.fx.experimental.optimization import fuse
 
 from napari_hcft.errors import HcftError
 from napari_hcft.metrics.scores import Floats
-from napari_hcft.models.device import Device, choose_device
+from napari_hcft.models.device import Device, choose_device, keep_freed_memory
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.quantised import QuantisedResNet
 
@@ -35,6 +35,8 @@ class Extractor:
         self._batch_limit = 2**31
         self._copying = torch.cuda.Stream(device.place) if device.place.type == "cuda" else None
         self._prepare(device.dtype)
+        if device.place.type == "cpu":
+            keep_freed_memory()
 
     @property
     def precision(self) -> str:
