@@ -265,10 +265,10 @@ def test_a_quick_round_from_review_leads_to_its_heatmaps(session, study):
     session.open(study)
     review = session.dock("Review")
     session.press("1")
-    session.click(review.quick_button)
-    session.wait(review.quick_result.isVisible)
+    session.click(review.quick.button)
+    session.wait(review.quick.result.isVisible)
     assert len(study.round(2).read_record().tuning.verdicts) == 1
-    session.click(review.quick_result)
+    session.click(review.quick.result)
     assert session.dock("Heatmaps").model.currentText().startswith("Round 2, quick")
     assert np.array_equal(
         shown_cells(session), stored_cells(study, session.bench.slide_id, 2), equal_nan=True

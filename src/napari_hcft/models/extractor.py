@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.fx.experimental.optimization import fuse
 
@@ -16,8 +15,8 @@ from napari_hcft.metrics.scores import Floats
 from napari_hcft.models.device import Device, choose_device, keep_freed_memory
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.quantised import QuantisedResNet
+from napari_hcft.slides.slide import Pixels
 
-Pixels = NDArray[np.uint8]
 Tag = TypeVar("Tag")
 
 # cuDNN plans anew for every batch size, so batches are padded to a few sizes.

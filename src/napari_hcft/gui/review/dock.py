@@ -16,22 +16,19 @@ from napari_hcft.gui.gallery import Gallery
 from napari_hcft.gui.outlines import Outlines, trace
 from napari_hcft.gui.parts import (
     Choice,
-    Meter,
     button,
     column,
     heading,
     panel,
-    quick_round_button,
     row,
     text,
     tip,
 )
 from napari_hcft.gui.review import words
 from napari_hcft.gui.review.browser import Browser
+from napari_hcft.gui.review.quick_round import QuickRound
 from napari_hcft.gui.review.verdict_bar import VerdictBar, bind
-from napari_hcft.progress import Progress
 from napari_hcft.store.verdicts import Verdict
-from napari_hcft.workflow.jobs import Ended
 from napari_hcft.workflow.review import Review
 
 # A verdict on more patches than fit on a screen cannot have come from looking at each.
@@ -77,13 +74,11 @@ class ReviewDock(Dock):
         self.follow = QCheckBox(
             "Follow", checked=True, toolTip=tip("Show each patch in its place as you come to it")
         )
-        self.quick_result = button("", "Open the Heatmaps dock", self._show_heatmaps)
-        self.quick_result.hide()
-        self.quick_button, self._meter = quick_round_button(self._run_quick_round), Meter()
+        self.quick = QuickRound(self)
         top = row(self.round, self.tally, self.undo_button, self.redo_button)
         top.setStretch(0, 2)
         top.setStretch(1, 3)
-        bottom = row(self.follow, None, self.similar_button, self.quick_button)
+        bottom = row(self.follow, None, self.similar_button, self.quick.button)
         layout = column(
             top,
             self.browser,
@@ -93,8 +88,8 @@ class ReviewDock(Dock):
             self.explanation,
             self.verdicts,
             bottom,
-            self._meter,
-            self.quick_result,
+            self.quick.meter,
+            self.quick.result,
         )
         layout.setStretch(3, 1)
         self._page = self.add_page(layout)
@@ -103,8 +98,6 @@ class ReviewDock(Dock):
         self.bench.study_changed.connect(self._on_study_changed)
         self.bench.slide_changed.connect(self._outline)
         self.bench.canvas.clicked.connect(self._on_slide_clicked)
-        self.bench.rounds.message.connect(self._on_progress)
-        self.bench.rounds.ended.connect(self._on_rounds_ended)
         self.round.chosen.connect(self._load)
         self.browser.changed.connect(self._show_matching)
         self.gallery.visited.connect(self._follow)
@@ -132,7 +125,7 @@ class ReviewDock(Dock):
 
     def _on_study_changed(self) -> None:
         selections, known = self.snapshot.selections, self.round.count()
-        self.quick_button.setEnabled(not (self.snapshot.status.running or self.bench.rounds.job))
+        self.quick.enable_if_idle()
         self.round.offer({f"Round {number}": number for number in reversed(selections)})
         if len(selections) > known and not (self.in_front and self.review):  # Never under a reviewer's hands.
             self.round.select(max(selections))
@@ -291,30 +284,6 @@ class ReviewDock(Dock):
                 f"{asked - taken:,} of {asked:,} did not take the verdict. A patch with no label has none to "
                 "keep, and one that was judged singly is not overruled in bulk."
             )
-
-    def _run_quick_round(self) -> None:
-        self.dismiss_problem()
-        self.quick_button.setEnabled(False)
-        self.quick_result.hide()
-        self._meter.wait()
-        # Behind the verdicts that are still being saved.
-        self.background.run(lambda: None, lambda _: self.bench.run_rounds(quick=True))
-
-    def _on_progress(self, progress: Progress) -> None:
-        if not self._meter.isHidden():
-            self._meter.advance(progress)
-
-    def _on_rounds_ended(self, ended: Ended) -> None:
-        if ended.result and not self._meter.isHidden():
-            self.quick_result.setText(f"Round {ended.result.rounds[-1].round} is ready: see its heatmaps")
-            self.quick_result.show()
-        self._meter.hide()
-        self.quick_button.setEnabled(True)
-
-    def _show_heatmaps(self) -> None:
-        self.quick_result.hide()
-        self.bring_forward("Heatmaps")
-        self.bench.round_wanted.emit(len(self.snapshot.status.rounds) - 1)
 
     def _undo(self) -> None:
         if self.review:
