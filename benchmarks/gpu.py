@@ -1,13 +1,15 @@
-"""Check and time the GPU path. It needs no network, no data and no Qt: weights and slides are made here.
+"""Check and time the GPU path. It needs no network and no Qt, and makes its own slides.
 
-    PYTHONPATH=src python benchmarks/gpu.py [--device cuda]
+    python benchmarks/gpu.py [--device cuda] [--source CMU-1-Small-Region.svs] [--weights FILE]
 
+Without a source the tissue is synthetic, and without weights they are random.
 It exits with an error if the device's features differ from the CPU's, or a seed does not repeat.
 """
 
 import argparse
 import os
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,33 +23,38 @@ from safetensors.torch import save_file
 import napari_hcft
 from napari_hcft.demo.cohort import write_cohort
 from napari_hcft.models.device import Device, choose_device
+from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import pretrained_encoder
-from napari_hcft.progress import silent
+from napari_hcft.progress import Progress, Stage, silent
 from napari_hcft.settings import EncoderSettings, PatchSettings
 from napari_hcft.slides.grid import Grid
-from napari_hcft.workflow.encoding import FeatureBatch
+from napari_hcft.store.bags import stored_precision
 from napari_hcft.workflow.tiling import tile_slides
 
 CORES = os.cpu_count() or 1
+SLIDES = 8
 
 
-def time_extraction(path: Path, extractor: Extractor) -> None:
+def time_extraction(path: Path, weights: Path, device: Device) -> None:
+    """A cohort of links to one slide, from the call to the last file. The baseline's start is not timed."""
     (tiled,) = tile_slides(path, PatchSettings(), None, silent).results.values()
-    grid, device = tiled.grid, extractor.device
+    grid, slides, encoding = tiled.grid, path.with_suffix(""), []
+    slides.mkdir()
+    for index in range(SLIDES):
+        os.link(path, slides / f"{index}.svs")
 
-    def read() -> None:
-        with napari_hcft.open_slide(path) as slide:
-            for _ in slide.stream_patches(grid.coords, grid.span, grid.size, readers=device.readers):
-                pass
+    def note(progress: Progress) -> None:
+        encoding.extend([time.perf_counter()] * (progress.stage == Stage.ENCODE))
 
-    whole = peers.seconds(
-        lambda: FeatureBatch(path.parent, "").write(tiled, extractor, lambda share: None), 2
+    options = {"weights": weights, "device": str(device.place), "progress": note}
+    whole = peers.seconds(lambda: napari_hcft.extract(slides, slides / "features", **options))
+    count, precision = SLIDES * len(grid), stored_precision(slides / "features" / "0.h5")
+    print(
+        f"{path.stem}, {SLIDES} slides of {len(grid)} patches, {precision}: {count / whole:.0f}/s in all, "
+        f"{count / (encoding[-1] - encoding[0]):.0f}/s while encoding",
+        flush=True,
     )
-    rates = (
-        f"file to features {len(grid) / whole:.0f}/s; reading alone {len(grid) / peers.seconds(read):.0f}/s"
-    )
-    print(f"{path.stem}, {len(grid)} patches: {rates}", flush=True)
     for workers in sorted({max(1, CORES // 2), CORES}):
         corners = grid.coords[: 1024 * workers].tolist()
         rate = peers.plain_extract(str(path), corners, grid.span, workers, str(device.place))
@@ -84,26 +91,34 @@ def repeats(folder: Path, weights: Path, device: Device) -> bool:
     return models[0] == models[1]
 
 
+def least_cosine(path: Path, encoder: Encoder, device: Device) -> float:
+    """Along a diagonal, from glass into tissue."""
+    with napari_hcft.open_slide(path) as slide:
+        patches = slide.read_patches(np.linspace((0, 0), (slide.width / 2, slide.height / 2), 64), 256)
+    features = (Extractor(encoder, each)(patches) for each in (device, choose_device("cpu", "float32")))
+    return cosines(*features).min()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="auto")
-    device = choose_device(parser.parse_args().device)
-    print(device)
-    encoder = pretrained_encoder(EncoderSettings(name="resnet50-random"))
-    extractor, on_cpu = Extractor(encoder, device), device.place.type == "cpu"
+    parser.add_argument("--source", type=Path)
+    parser.add_argument("--weights")
+    given = parser.parse_args()
+    device = choose_device(given.device)
+    print(f"{device}; {CORES} cores")
+    encoder = pretrained_encoder(EncoderSettings(name="resnet50-random", weights=given.weights))
+    on_cpu = device.place.type == "cpu"
     with TemporaryDirectory() as name:
-        scratch, side = Path(name), 4096 if on_cpu else 100_000
-        weights = scratch / "random.safetensors"
+        scratch, side = Path(name), 2048 if on_cpu else 60_000
+        weights = scratch / "weights.safetensors"
         save_file(encoder.network.state_dict(), weights)
-        for title, mpp in (("20x", 0.5), ("40x", 0.25)):
-            write_slide(scratch / f"{title}.svs", side, side, mpp=mpp)
-            time_extraction(scratch / f"{title}.svs", extractor)
-        time_training(scratch / "bags", str(device.place), 32 if on_cpu else 8192)
-        corners = [(side // 2 + 100 * step, side // 2) for step in range(16)]
-        patches = napari_hcft.open_slide(scratch / "20x.svs").read_patches(corners, 256)
-        least = cosines(
-            extractor(patches), Extractor(encoder, choose_device("cpu", "float32"))(patches)
-        ).min()
+        for title, factor in (("20x", 1), ("40x", 2)):
+            path = scratch / f"{title}.svs"
+            write_slide(path, factor * side, factor * side, mpp=0.5 / factor, source=given.source)
+            time_extraction(path, weights, device)
+        time_training(scratch / "bags", str(device.place), 32 if on_cpu else 16_384)
+        least = least_cosine(scratch / "20x.svs", encoder, device)
         same = repeats(scratch / "cohort", weights, device)
     print(f"Least cosine to the CPU's float32: {least:.5f}. A seed repeats exactly: {same}.")
     sys.exit(not (least >= 0.999 and same))

@@ -1,6 +1,7 @@
 """Our side of the timings that have no command of their own."""
 
 import os
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,10 +9,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from peers import seconds, square_grid
 
-from napari_hcft import Study, open_slide
+from napari_hcft import Study
 from napari_hcft.progress import silent
 from napari_hcft.settings import RECIPES, PatchSettings, Recipe, Settings, Task, merged
 from napari_hcft.slides.grid import Grid
+from napari_hcft.slides.readers import Readers
 from napari_hcft.specs import ModelSpec
 from napari_hcft.store.bags import read_features, write_features
 from napari_hcft.workflow.tiling import tile_slides
@@ -26,10 +28,12 @@ def tissue(path: str, warm_up: str) -> float:
     return seconds(lambda: tile_slides(path, PatchSettings(), None, silent))
 
 
-def read(path: str, across: int, span: int, readers: int = 1) -> float:
+def read(path: str, across: int, span: int, count: int = 1) -> float:
+    grid = Grid(np.array(square_grid(across, span)), span, 256, 0.5)
+
     def work() -> None:
-        with open_slide(path) as slide:
-            for _ in slide.stream_patches(np.array(square_grid(across, span)), span, 256, readers=readers):
+        with closing(Readers(count)) as readers:
+            for _ in next(readers.stream([(Path(path), grid)])):
                 pass
 
     return across**2 / seconds(work, 3)

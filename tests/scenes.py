@@ -101,6 +101,15 @@ def make_cohort(folder, classes=("normal", "tumor")):
     return folder
 
 
+def corrupt(path, tiles, page=0):
+    with tifffile.TiffFile(path) as file:
+        offsets = file.pages[page].dataoffsets
+    with path.open("rb+") as file:
+        for tile in tiles:
+            file.seek(offsets[tile])
+            file.write(b"not a tile at all")
+
+
 def read_rows(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -8,22 +8,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import tifffile
-from scenes import GLASS, hcft, make_study, read_rows, scene, write_rows, write_svs, write_tiff
+from scenes import GLASS, corrupt, hcft, make_study, read_rows, scene, write_rows, write_svs, write_tiff
 
 from napari_hcft import HcftError, Study, open_slide
 from napari_hcft.progress import Stage
 from napari_hcft.slides.vendor import VendorSlide
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and resource limits")
-
-
-def corrupt(path, tiles, page=0):
-    with tifffile.TiffFile(path) as file:
-        offsets = file.pages[page].dataoffsets
-    with path.open("rb+") as file:
-        for tile in tiles:
-            file.seek(offsets[tile])
-            file.write(b"not a tile at all")
 
 
 @pytest.mark.parametrize("reader", [open_slide, VendorSlide])

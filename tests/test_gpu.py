@@ -1,5 +1,7 @@
 """The path that only a GPU takes. These skip without one."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from napari_hcft.models.device import choose_device
 from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.settings import EncoderSettings
+from napari_hcft.training.replay import Replayed
 
 pytestmark = pytest.mark.skipif(choose_device().place.type == "cpu", reason="there is no GPU")
 
@@ -45,3 +48,32 @@ def test_a_model_from_the_gpu_predicts_alike_on_the_cpu(cohort, weights, tmp_pat
     assert prediction.scores.heatmap(1) == pytest.approx(
         study.scores("tumor_0", 1).scores.heatmap(1), abs=0.1
     )
+
+
+@pytest.mark.parametrize("layer", ["bn1", "layer1.0.bn1", "layer2.0.downsample.1", "layer3.1.bn2"])
+def test_an_overflow_anywhere_falls_back_to_float32(weights, layer):
+    encoder = pretrained_encoder(EncoderSettings(name="resnet18", weights=str(weights)))
+    encoder.network.get_submodule(layer).bias.data[0] = 6e4
+    encoder.network.get_submodule(layer).weight.data[0] *= 2e4
+    patches, extractor = scene(400, 400)[None, -256:, -256:].copy(), Extractor(encoder, choose_device())
+    both = (extractor(patches), Extractor(encoder, choose_device("cpu", "float32"))(patches))
+    assert torch.cosine_similarity(*map(torch.from_numpy, both)) > 0.999
+    assert extractor.precision == "float32"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="only CUDA has graphs")
+def test_replayed_steps_learn_what_plain_ones_do():
+    with choose_device().seeded(0):
+        plain = torch.nn.Sequential(
+            torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 1)
+        ).cuda()
+        batches = [torch.randn(size, 8, device="cuda") for size in (5, 5, 4, 5, 4, 4)]
+    twin = deepcopy(plain)
+    replayed = Replayed(twin, lambda batch: twin(batch).square().mean())
+    for model, step in ((plain, lambda batch: plain(batch).square().mean().backward()), (twin, replayed)):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for batch in batches:
+            step(batch)
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(twin.state_dict(), plain.state_dict())

@@ -30,22 +30,22 @@ def cluster():
 def watch_workers(trap):
     """Runs on each worker. It counts loads of weights, and the first to encode tumor_1 dies in the middle."""
     from napari_hcft.models.encoder import Encoder
-    from napari_hcft.workflow import encoding
+    from napari_hcft.workflow.feeding import Feeder
 
-    load, blocks = Encoder.load, encoding.feature_blocks
+    load, blocks = Encoder.load, Feeder._features
 
     def noted_load(*arguments):
         (trap / f"load {os.getpid()} {len(list(trap.iterdir()))}").touch()
         return load(*arguments)
 
-    def fatal_blocks(tiled, *arguments):
+    def fatal_blocks(feeder, tiled, *arguments):
         (trap / f"slide {tiled.id} {os.getpid()} {len(list(trap.iterdir()))}").touch()
-        yield from blocks(tiled, *arguments)
+        yield from blocks(feeder, tiled, *arguments)
         if tiled.id == "tumor_1" and not (trap / "sprung").exists():
             (trap / "sprung").touch()
             os._exit(9)
 
-    Encoder.load, encoding.feature_blocks = noted_load, fatal_blocks
+    Encoder.load, Feeder._features = noted_load, fatal_blocks
 
 
 def test_a_study_on_a_cluster_equals_a_local_one(cluster, finished, cohort, weights, tmp_path):

@@ -29,6 +29,10 @@ class EncoderSpec(Section):
     """The encoder that another tool used. There is then no network, only features of `imported_width`."""
     imported_width: int = Field(0, ge=0, le=16_384)
 
+    @property
+    def is_plain_resnet(self) -> bool:
+        return bool(re.fullmatch(r"resnet\d+", self.architecture)) and not self.arguments
+
     @model_validator(mode="after")
     def _refuse_other_files(self) -> Self:
         for name in self.arguments:

@@ -40,9 +40,15 @@ class Device:
 
     @property
     def readers(self) -> int:
-        """Threads that decode tiles. A GPU needs many to keep it fed."""
-        cores = loky.cpu_count()  # Unlike os, it heeds the limits of SLURM and of containers.
-        return min(_MAX_READERS, 1 + torch.get_num_threads() // 16 if self.place.type == "cpu" else cores)
+        """How many decode tiles at once. CUDA needs many to keep it fed."""
+        if self.place.type == "cuda":  # Unlike os, loky heeds the limits of SLURM and of containers.
+            return min(_MAX_READERS, loky.cpu_count())
+        return 2 if self.place.type == "mps" else 1 + torch.get_num_threads() // 16
+
+    @property
+    def has_cudnn(self) -> bool:
+        """AMD's GPUs also go by the name of CUDA."""
+        return self.place.type == "cuda" and not torch.version.hip
 
     def batch_size(self, side: int) -> int:
         pixels = _BATCH_PIXELS.get(self.place.type, _CPU_BATCH_PIXELS_PER_THREAD * torch.get_num_threads())
@@ -67,9 +73,11 @@ class Device:
 
     def mixed_precision(self, enabled: bool = True) -> torch.autocast:
         """For training. float16 would need loss scaling, so devices without bfloat16 train in float32."""
-        return torch.autocast(
-            self.place.type, torch.bfloat16, enabled=enabled and self.dtype == torch.bfloat16
-        )
+        if self.place.type == "cuda" and self.dtype != torch.float32:
+            native = torch.cuda.get_device_capability(self.place) >= (8, 0)
+        else:
+            native = self.dtype == torch.bfloat16
+        return torch.autocast(self.place.type, torch.bfloat16, enabled=enabled and native)
 
     @contextmanager
     def seeded(self, *key: int) -> Iterator[None]:
@@ -103,6 +111,4 @@ def choose_device(name: str = "auto", precision: Precision = "auto") -> Device:
 def _fastest_dtype(place: torch.device) -> torch.dtype:
     if place.type == "cpu":  # Where bfloat16 is emulated, it is slower than float32.
         return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    if place.type == "cuda" and torch.cuda.get_device_capability(place) >= (8, 0):
-        return torch.bfloat16
-    return torch.float16
+    return torch.float16  # As fast as bfloat16, whose features on a GPU stray below a cosine of 0.999.

@@ -14,6 +14,7 @@ from napari_hcft.errors import HcftError
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.models.device import Device, choose_device, keep_freed_memory
 from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.folded import CudnnResNet
 from napari_hcft.models.quantised import QuantisedResNet
 from napari_hcft.slides.slide import Pixels
 
@@ -98,6 +99,8 @@ class Extractor:
         self._dtype = dtype
         if self.spec.int8:
             self._folded: Callable[[Tensor], Tensor] = QuantisedResNet(self._encoder, dtype)
+        elif self.spec.is_plain_resnet and self.device.has_cudnn and dtype == torch.float16:
+            self._folded = CudnnResNet(self._encoder.network, dtype)
         elif self._encoder.is_resnet:
             self._folded = fuse(self._encoder.network).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

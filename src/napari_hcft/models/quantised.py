@@ -4,20 +4,19 @@ Activation ranges are measured on drawn textures, so a slide's features never de
 """
 
 import platform
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
 
 from napari_hcft.errors import HcftError
 from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.folded import fold, through
+from napari_hcft.models.stains import EOSIN, HAEMATOXYLIN
 from napari_hcft.specs import EncoderSpec
 
 _TEXTURES, _TEXTURE_SIDE = 12, 128
-_STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11))  # Haematoxylin and eosin.
 # Real tissue excites some channels more than the textures do.
 _HEADROOM = 1.3
 _USUAL_BATCH = 8
@@ -26,7 +25,7 @@ _USUAL_BATCH = 8
 def check_quantisable(spec: EncoderSpec) -> None:
     if platform.machine().lower() not in ("x86_64", "amd64"):
         raise HcftError("int8 needs an Intel or AMD processor. Use --precision auto.")
-    if not re.fullmatch(r"resnet\d+", spec.architecture) or spec.arguments:
+    if not spec.is_plain_resnet:
         raise HcftError(f"int8 is for plain ResNets, and {spec.architecture} is none. Use --precision auto.")
 
 
@@ -92,35 +91,26 @@ class QuantisedResNet:
 
     def __init__(self, encoder: Encoder, stem_dtype: torch.dtype) -> None:
         check_quantisable(encoder.spec)
-        parts = dict(fuse(encoder.network).named_modules())
+        stem, pool, blocks = fold(encoder.network)
         self._blocks = [
             (
-                [_Convolution(parts[f"{name}.conv{n}"]) for n in (1, 2, 3) if f"{name}.conv{n}" in parts],
-                (shortcut := parts.get(f"{name}.downsample.0")) and _Convolution(shortcut, relu=False),
+                [_Convolution(each) for each in main],
+                _Convolution(downsample, relu=False) if downsample else None,
             )
-            for name in parts
-            if re.fullmatch(r"layer\d\.\d+", name)
+            for main, downsample in blocks
         ]
         # Three colours are too few to fill the integer kernels, so the first layer stays as it is.
-        self._stem = nn.Sequential(parts["conv1"], parts["maxpool"], nn.ReLU(inplace=True))
+        self._stem = nn.Sequential(stem, pool, nn.ReLU(inplace=True))
         with torch.inference_mode():
             values = self._stem(encoder.normalised(_textures()))
             self._step = _HEADROOM * float(values.max()) / 255
-            self._through_blocks(_Bytes(values, self._step))
+            through(self._blocks, _Bytes(values, self._step))
         self._stem.to(stem_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, images: Tensor) -> Tensor:
         data = self._stem(images).float().div_(self._step).add_(0.5).clamp_(max=255).to(torch.uint8)
-        last = self._through_blocks(_Bytes(data, self._step))
+        last = through(self._blocks, _Bytes(data, self._step))
         return last.data.float().mean((2, 3)) * last.step
-
-    def _through_blocks(self, values: _Bytes) -> _Bytes:
-        for (*first, last), downsample in self._blocks:
-            shortcut = downsample(values) if downsample else values
-            for convolution in first:
-                values = convolution(values)
-            values = last(values, shortcut)
-        return values
 
 
 def _textures() -> Tensor:
@@ -133,4 +123,4 @@ def _textures() -> Tensor:
     amounts = (fields / fields.std((2, 3), keepdims=True) + 0.3).clip(0) * rng.uniform(
         0.3, 1.5, (_TEXTURES, 2, 1, 1)
     )
-    return torch.from_numpy(np.exp(-np.einsum("nsyx,sc->ncyx", amounts, _STAINS))).float()
+    return torch.from_numpy(np.exp(-np.einsum("nsyx,sc->ncyx", amounts, (HAEMATOXYLIN, EOSIN)))).float()

@@ -2,9 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -17,17 +15,18 @@ from napari_hcft.errors import SlideError
 
 Pixels = NDArray[np.uint8]
 Coords = NDArray[np.int64]
+Damage = set[tuple[int, ...]]
 
 GLASS = 255
 MAX_SIDE = 1_000_000
 MAX_UNTILED_PIXELS = 170_000_000
-# Patches are read in squares of this many stored pixels; only tiles on a square's edge decode twice.
+# Patches are read in squares of this many pixels; only tiles on a square's edge decode twice.
 _BLOCK_SIDE = 4096
 _LEVEL_TOLERANCE = 1.01
 _FORGIVEN_TILES, _FORGIVEN_SHARE = 4, 0.01
 
 
-def _room(shape: tuple[int, ...]) -> Pixels:
+def room(shape: tuple[int, ...]) -> Pixels:
     return np.empty(shape, np.uint8)
 
 
@@ -57,7 +56,7 @@ class Slide(ABC):
         self.levels = tuple(Level(*size, _downsample(sizes[0], size)) for size in sizes)
         self.mpp = mpp if mpp and believable(mpp) else None
         """Microns per level-0 pixel, or None if the file gives no believable value."""
-        self.damaged: set[tuple[int, ...]] = set()
+        self.damaged: Damage = set()
         """The tiles, so far, that could not be decoded and were read as glass."""
         self.origin = origin
         """Where the scanned area starts. QuPath counts its coordinates from here."""
@@ -89,14 +88,9 @@ class Slide(ABC):
         ]
         return max(enough, default=0)
 
-    def check_damage(self, patch_count: int) -> None:
-        """A few damaged tiles are lived with, but not many."""
-        if len(self.damaged) > max(_FORGIVEN_TILES, _FORGIVEN_SHARE * patch_count):
-            raise SlideError(self.path, f"is damaged: {len(self.damaged)} of its tiles cannot be decoded.")
-
     def read_region(self, x: int, y: int, width: int, height: int, *, level: int = 0) -> Pixels:
         """A box whose corner and size are in the pixels of `level`."""
-        box = _room((1, height, width, 3))
+        box = room((1, height, width, 3))
         self.fill(box, level, np.array([[x, y]]))
         return box[0]
 
@@ -134,18 +128,17 @@ class Slide(ABC):
         return patches
 
     def stream_patches(
-        self,
-        coords: Coords,
-        span: int,
-        size: int,
-        *,
-        readers: int = 1,
-        allocate: Callable[[tuple[int, ...]], Pixels] = _room,
+        self, coords: Coords, span: int, size: int
     ) -> Iterator[tuple[NDArray[np.intp], Pixels]]:
-        """Like `read_patches`, one block at a time, while threads read the next blocks.
+        """Like `read_patches`, one neighbourhood at a time. Yields rows of `coords`, and their pixels."""
+        for rows in neighbourhoods(coords, span, size):
+            patches = room((len(rows), size, size, 3))
+            self.fill_patches(patches, coords[rows], span)
+            yield rows, patches
 
-        Yields rows of `coords`, in rising order within a block, and their pixels.
-        """
+    def fill_patches(self, patches: Pixels, coords: Coords, span: int) -> None:
+        """Read one neighbourhood into `patches`, at their size."""
+        size = patches.shape[1]
         level = self.level_for(span / size)
         downsample = self.levels[level].downsample
         corners = np.rint(coords / downsample).astype(np.int64)
@@ -154,23 +147,20 @@ class Slide(ABC):
             n for n in self.shrinks(level) if n == 1 or (side == n * size and not (corners % n).any())
         )
         corners, side = corners // shrink, side // shrink
+        if side == size:
+            self.fill(patches, level, corners, shrink)
+            return
+        for rows in neighbourhoods(corners, side, side):
+            boxes = room((len(rows), side, side, 3))
+            self.fill(boxes, level, corners[rows])
+            for row, box in zip(rows, boxes, strict=True):
+                patches[row] = _resized(box, size)
 
-        def read(rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], Pixels]:
-            patches = allocate((len(rows), size, size, 3))
-            boxes = patches if side == size else _room((len(rows), side, side, 3))
-            self.fill(boxes, level, corners[rows], shrink)
-            for patch, box in zip(patches, boxes, strict=True) if side != size else ():
-                patch[:] = _resized(box, size)
-            return rows, patches
 
-        with ThreadPoolExecutor(readers) as pool:
-            ahead: deque[Future[tuple[NDArray[np.intp], Pixels]]] = deque()
-            for rows in _blocks(corners, most=max(1, _BLOCK_SIDE // max(side, size)) ** 2):
-                ahead.append(pool.submit(read, rows))
-                if len(ahead) > readers:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+def check_damage(path: Path, damaged: Damage, patch_count: int) -> None:
+    """A few damaged tiles are lived with, but not many."""
+    if len(damaged) > max(_FORGIVEN_TILES, _FORGIVEN_SHARE * patch_count):
+        raise SlideError(path, f"is damaged: {len(damaged)} of its tiles cannot be decoded.")
 
 
 def on_glass(rgba: Pixels) -> Pixels:
@@ -192,8 +182,10 @@ def _downsample(base: tuple[int, int], size: tuple[int, int]) -> float:
     return float(round(ratio)) if abs(max(base) / round(ratio) - max(size)) <= 1 else ratio
 
 
-def _blocks(corners: Coords, most: int) -> Iterator[NDArray[np.intp]]:
-    columns, rows = (corners // _BLOCK_SIDE).T
+def neighbourhoods(coords: Coords, span: int, size: int) -> Iterator[NDArray[np.intp]]:
+    """Groups of rows, each rising, whose patches lie together and fit in memory at `size`."""
+    most = max(1, _BLOCK_SIDE // size) ** 2
+    columns, rows = (coords * size // span // _BLOCK_SIDE).T
     order = np.lexsort((columns, rows))
     starts = np.flatnonzero(np.diff(columns[order]) | np.diff(rows[order])) + 1
     for block in np.split(order, starts):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_hcft.errors import SlideError
-from napari_hcft.slides.slide import Pixels, Slide
+from napari_hcft.slides.slide import Pixels, Slide, check_damage
 
 Mask = NDArray[np.bool_]
 Channel = NDArray[np.int16]
@@ -42,7 +42,7 @@ def detect_tissue(slide: Slide) -> tuple[Tissue, Pixels]:
     """The slide's tissue, and the overview in which it was found."""
     wanted = max(_MASK_MPP / required_mpp(slide), max(slide.width, slide.height) / _MAX_MASK_SIDE)
     overview, downsample = slide.read_overview(wanted)
-    slide.check_damage(overview.size // _VALUES_PER_PATCH)
+    check_damage(slide.path, slide.damaged, overview.size // _VALUES_PER_PATCH)
     brightness = overview[::4, ::4].max(axis=-1)
     if np.median(brightness) < _MAX_BLACK and (brightness > _MIN_GLASS).mean() < 0.01:
         raise SlideError(

@@ -7,9 +7,9 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from napari_hcft.models.stains import DAB, EOSIN, HAEMATOXYLIN
+
 _LUMA = (0.299, 0.587, 0.114)
-# The optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston, 2001).
-_STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ GENTLE = Augmentation(degrees=180, brightness_and_contrast=0.2, cropped_area=0.3
 @cache
 def _constants(place: torch.device) -> list[Tensor]:
     """Made once, since a copy to a GPU would stall every step."""
-    stains = torch.tensor(_STAINS)
+    stains = torch.tensor([HAEMATOXYLIN, EOSIN, DAB])
     return [each.to(place) for each in (torch.tensor(_LUMA).view(3, 1, 1), stains, stains.inverse())]
 
 

@@ -67,7 +67,7 @@ class Course:
     learners: Sequence[Learner]
     count: int
     losses: Callable[[], Iterator[Tensor]]
-    """One epoch's `count` losses, drawing on torch's random state."""
+    """One epoch's `count` losses, drawing on torch's random state. A detached one has set the gradients."""
     validation_loss: Callable[[int], float]
     """Given the epoch's number."""
 
@@ -130,7 +130,8 @@ def _run_epoch(
     }
     for index, loss in enumerate(course.losses()):
         position = len(earlier) + index / course.count
-        (loss / regimen.slides_per_step).backward()
+        if loss.requires_grad:
+            (loss / regimen.slides_per_step).backward()
         losses.append(loss.detach())
         for learner in course.learners:
             if len(losses) % regimen.slides_per_step == 0 or len(losses) == course.count:

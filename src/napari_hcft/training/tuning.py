@@ -18,6 +18,7 @@ from napari_hcft.progress import Epoch, Stage
 from napari_hcft.settings import Method, Settings, TuningSettings
 from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.loop import Course, Learner, Session, train
+from napari_hcft.training.replay import Replayed
 
 Rows = NDArray[np.intp]
 
@@ -59,6 +60,9 @@ class LabelledPatches:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def pixels_of(self, batch: Rows) -> NDArray[np.uint8]:
+        return self.pixels[self.rows[batch]]
 
 
 def tune_encoder(
@@ -106,10 +110,8 @@ class _Objective:
     loss: Callable[[LabelledPatches, Rows], Tensor]
 
 
-def _encoded(
-    encoder: Encoder, patches: LabelledPatches, batch: Rows, augment: Augmentation | None, session: Session
-) -> Tensor:
-    images = encoder.images(session.device.upload(patches.pixels[patches.rows[batch]]))
+def _encoded(encoder: Encoder, pixels: Tensor, augment: Augmentation | None, session: Session) -> Tensor:
+    images = encoder.images(pixels)
     with session.device.mixed_precision():
         return encoder(
             (augment(images) if augment else images).contiguous(memory_format=torch.channels_last)
@@ -128,6 +130,7 @@ def _on_patches(
     session: Session,
 ) -> _Objective:
     model, augment = _placed(encoder, patch_classifier, session), STAINS if settings.stain_jitter else STRONG
+    upload = session.device.upload
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:
         order = np.arange(len(patches))
@@ -138,11 +141,20 @@ def _on_patches(
         # Near-equal batches: a last one of a single patch would upset batch norm.
         return np.array_split(order, math.ceil(len(patches) / regimen.batch_size))
 
+    def batch_loss(pixels: Tensor, labels: Tensor) -> Tensor:
+        features = _encoded(encoder, pixels, augment if model.training else None, session)
+        return nn.functional.cross_entropy(patch_classifier(features), labels)
+
+    # Not every network can be recorded, and the large ones would gain nothing.
+    step = (
+        Replayed(model, batch_loss)
+        if encoder.spec.is_plain_resnet and session.device.has_cudnn
+        else batch_loss
+    )
+
     def loss(patches: LabelledPatches, batch: Rows) -> Tensor:
-        features = _encoded(encoder, patches, batch, augment if model.training else None, session)
-        return nn.functional.cross_entropy(
-            patch_classifier(features), session.device.upload(patches.labels[batch])
-        )
+        pixels, labels = upload(patches.pixels_of(batch)), upload(patches.labels[batch])
+        return (step if model.training else batch_loss)(pixels, labels)
 
     return _Objective(model, [Learner(model.parameters(), regimen)], batches, loss)
 
@@ -173,7 +185,8 @@ def _on_bags(classifier: Classifier, regimen: Regimen, session: Session) -> _Obj
 
     def loss(patches: LabelledPatches, bag: Rows) -> Tensor:
         encoder.eval()  # One slide's patches must not set batch norm's statistics.
-        features = _encoded(encoder, patches, bag, GENTLE if model.training else None, session)
+        pixels = session.device.upload(patches.pixels_of(bag))
+        features = _encoded(encoder, pixels, GENTLE if model.training else None, session)
         return head.loss(head(features), int(patches.labels[bag[0]]))
 
     head_regimen = replace(regimen, learning_rate=_WSI_FT_HEAD_RATE)

@@ -1,7 +1,7 @@
 """From slide files to feature files."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,22 +11,20 @@ from napari_hcft.errors import HcftError
 from napari_hcft.files import PathLike, temporary_name
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.settings import EncoderSettings, PatchSettings, Precision, validated
-from napari_hcft.slides import open_slide
 from napari_hcft.specs import EncoderSpec
 from napari_hcft.store.bags import FeatureBlocks, has_features, stored_precision, write_features
-from napari_hcft.workflow.batch import Advance, Outcome, each_slide
-from napari_hcft.workflow.importing import read_imported
+from napari_hcft.workflow.batch import Outcome
+from napari_hcft.workflow.feeding import Feeder
 from napari_hcft.workflow.machines import Machines
 from napari_hcft.workflow.tiling import TiledSlide, tile_slides
 
 if TYPE_CHECKING:
     from napari_hcft.models.encoder import Encoder
-    from napari_hcft.models.extractor import Extractor
 
 INT8_SUFFIX = "-int8"
 _PATCHES = PatchSettings()
 # In a worker, the one encoder that it has loaded. A round's weights so reach it only once.
-_LOADED: dict[tuple[str, str], "Extractor"] = {}
+_LOADED: dict[tuple[str, str], Feeder] = {}
 
 
 @dataclass(frozen=True)
@@ -49,47 +47,32 @@ class FeatureBatch:
     def holds(self, tiled: TiledSlide) -> bool:
         return has_features(self.path(tiled), self.key_of(tiled))
 
-    def extractor(self, encoder: "Encoder", device: str) -> "Extractor":
+    def feeder(self, encoder: "Encoder", device: str) -> Feeder:
         from napari_hcft.models.device import choose_device
         from napari_hcft.models.extractor import Extractor
 
-        return Extractor(encoder, choose_device(device, self.precision))
+        return Feeder(Extractor(encoder, choose_device(device, self.precision)))
 
-    def write(self, tiled: TiledSlide, extractor: "Extractor", advance: Advance) -> str | None:
-        """Returns a note of damage, if there is any."""
-        damage: list[str] = []
-        write_features(
-            self.path(tiled),
-            tiled.grid,
-            feature_blocks(tiled, extractor, advance, damage),
-            encoder=(self.encoder_name or extractor.spec.architecture) + INT8_SUFFIX * extractor.spec.int8,
-            precision=extractor.precision,
-            width=extractor.width,
-            key=self.key_of(tiled),
-        )
-        return damage[0] if damage else None
+    def write(
+        self, slides: Mapping[str, TiledSlide], feeder: Feeder, report: Reporter
+    ) -> Outcome[str, str | None]:
+        """A result is a note of damage, if there is any."""
+        extractor = feeder.extractor
 
+        def write_one(tiled: TiledSlide, blocks: FeatureBlocks) -> str | None:
+            write_features(
+                self.path(tiled),
+                tiled.grid,
+                blocks,
+                encoder=(self.encoder_name or extractor.spec.architecture)
+                + INT8_SUFFIX * extractor.spec.int8,
+                precision=extractor.precision,
+                width=extractor.width,
+                key=self.key_of(tiled),
+            )
+            return feeder.damage.get(tiled.id)
 
-def feature_blocks(
-    tiled: TiledSlide, extractor: "Extractor", advance: Advance, damage: list[str]
-) -> FeatureBlocks:
-    """Encode one block of patches while the next are being read. Unreadable tiles are noted in `damage`."""
-    grid, device, done = tiled.grid, extractor.device, 0
-    if extractor.spec.imported_from:
-        yield slice(None), read_imported(tiled.path, len(grid), extractor.width)
-        return
-    with open_slide(tiled.path) as slide:
-        blocks = slide.stream_patches(
-            grid.coords, grid.span, grid.size, readers=device.readers, allocate=device.staging
-        )
-        for rows, features in extractor.stream(blocks):
-            slide.check_damage(len(grid))
-            yield rows, features
-            done += len(rows)
-            advance(done / len(grid))
-        if slide.damaged:
-            damage.append(f"{tiled.path}: {len(slide.damaged)} unreadable tile(s) were taken for glass.")
-            logging.getLogger(__name__).warning(damage[0])
+        return feeder.each(slides, write_one, report)
 
 
 def encode_slides(
@@ -99,30 +82,20 @@ def encode_slides(
     machines: Machines,
     report: Reporter,
 ) -> Outcome[str, str | None]:
-    """Write each slide's features, unless they are there already. A result is a note of damage, if any."""
+    """Write each slide's features, unless they are there already."""
     missing = {tiled.id: tiled for tiled in slides if not batch.holds(tiled)}
     if not missing:
         return Outcome()
-
-    def size(name: str) -> int:
-        return len(missing[name])
-
     if not machines.has_workers:
-        extractor = batch.extractor(encoder, machines.name)
-        return each_slide(
-            lambda name, advance: batch.write(missing[name], extractor, advance),
-            list(missing),
-            Stage.ENCODE,
-            report,
-            size,
-        )
+        with closing(batch.feeder(encoder, machines.name)) as feeder:
+            return batch.write(missing, feeder, report)
     weights = batch.folder / temporary_name()
     try:
         encoder.save(weights)
         tasks = {
             name: partial(_on_worker, batch, encoder.spec, weights, tiled) for name, tiled in missing.items()
         }
-        return machines.hand_out(tasks, Stage.ENCODE, report, size)
+        return machines.hand_out(tasks, Stage.ENCODE, report, lambda name: len(missing[name]))
     finally:
         weights.unlink(missing_ok=True)
 
@@ -135,9 +108,13 @@ def _on_worker(
     if batch.holds(tiled):  # When a worker dies, dask also repeats the tasks that it had finished.
         return None
     if (batch.key, device) not in _LOADED:
-        _LOADED.clear()
-        _LOADED[batch.key, device] = batch.extractor(Encoder.load(spec, weights), device)
-    return batch.write(tiled, _LOADED[batch.key, device], lambda share: None)
+        while _LOADED:
+            _LOADED.popitem()[1].close()
+        _LOADED[batch.key, device] = batch.feeder(Encoder.load(spec, weights), device)
+    outcome = batch.write({tiled.id: tiled}, _LOADED[batch.key, device], silent)
+    if outcome.failures:
+        raise outcome.failures[tiled.id]
+    return outcome.results[tiled.id]
 
 
 def extract(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +17,10 @@ from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.slides import open_slide
 from napari_hcft.slides.grid import Grid
-from napari_hcft.store.bags import ScoredSlide, write_scores
+from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
-from napari_hcft.workflow.batch import Advance, each_slide, each_slide_in_threads, named_slides
-from napari_hcft.workflow.encoding import feature_blocks
+from napari_hcft.workflow.batch import each_slide_in_threads, named_slides
+from napari_hcft.workflow.feeding import Feeder
 from napari_hcft.workflow.importing import check_kinship
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import read_status
@@ -86,22 +87,24 @@ class Model:
         else:
             tiled = tile_slides(slides, patches, slide_mpp, progress)
 
-        def predict_one(name: str, advance: Advance) -> Prediction:
-            slide, extractor = tiled.results[name], self._networks[1]
-            features = np.empty((len(slide), extractor.width), np.float32)
-            for rows, block in feature_blocks(slide, extractor, advance, []):
+        if not tiled.results:
+            tiled.raise_failures()
+        classifier, extractor = self._networks
+
+        def predict_one(slide: TiledSlide, blocks: FeatureBlocks) -> Prediction:
+            name, features = slide.id, np.empty((len(slide), extractor.width), np.float32)
+            for rows, block in blocks:
                 features[rows] = block
             if source:
-                check_kinship(slide.path, features.mean(axis=0), self._networks[0].typical_features.numpy())
+                check_kinship(slide.path, features.mean(axis=0), classifier.typical_features.numpy())
             scores = self._score(features)
             if out is not None:
                 write_scores(Path(out) / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))
             probability = dict(zip(self.classes, scores.slide_probability.tolist(), strict=True))
             return Prediction(name, self.classes[scores.predicted], probability, slide.grid, scores)
 
-        outcome = each_slide(
-            predict_one, list(tiled.results), Stage.ENCODE, progress, lambda n: len(tiled.results[n])
-        )
+        with closing(Feeder(extractor)) as feeder:
+            outcome = feeder.each(tiled.results, predict_one, progress)
         outcome.fail(tiled.failures)
         if out is not None and outcome.results:
             header = [
