@@ -23,7 +23,10 @@ import imagecodecs
 import numpy as np
 import tifffile
 
+from napari_hcft.models.stains import DAB, EOSIN, HAEMATOXYLIN
+
 GLASS = 243
+STAINS = np.array([HAEMATOXYLIN, EOSIN, DAB])
 
 
 @dataclass
@@ -72,10 +75,17 @@ def read_patch(path: Path, orientation: int) -> np.ndarray:
     return pixels[::-1] if orientation >= 4 else pixels
 
 
-def write_slide(slide: Slide, path: Path, side: int, mpp: float) -> None:
+def restained(patch: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """With each stain's optical density multiplied by its strength."""
+    mixing = np.linalg.inv(STAINS) @ np.diag(strengths) @ STAINS
+    return (255 * np.exp(np.log(patch.clip(1) / 255) @ mixing)).clip(0, 255).round()
+
+
+def write_slide(slide: Slide, path: Path, side: int, mpp: float, strengths: np.ndarray | None) -> None:
     pixels = np.full((*(slide.cells.max(0) + 3) * side, 3), GLASS, np.uint8)
     for (y, x), source in zip(slide.cells * side, slide.sources, strict=True):
-        pixels[y : y + side, x : x + side] = read_patch(*source)
+        patch = read_patch(*source)
+        pixels[y : y + side, x : x + side] = patch if strengths is None else restained(patch, strengths)
     with tifffile.TiffWriter(path) as out:
         for level in range(3):
             out.write(
@@ -116,7 +126,11 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=150, help="mean patches in a slide")
     parser.add_argument("--mpp", type=float, default=0.972)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--stain", type=float, default=0, help="how much stains vary by slide, as the sd of their log"
+    )
     args = parser.parse_args()
+    rng = np.random.default_rng(args.seed + 1)
 
     for folder in ("slides", "annotations"):
         (args.out / folder).mkdir(parents=True)
@@ -125,7 +139,8 @@ def main() -> None:
         table.writerow(["slide_id", "patient_id", "label", "split"])
         for slide in plan(args.patches, args.classes, args.slides, args.size, args.seed):
             label, side = args.classes[slide.label], len(read_patch(*slide.sources[0]))
-            write_slide(slide, args.out / "slides" / f"{slide.name}.tif", side, args.mpp)
+            strengths = rng.lognormal(0, args.stain, 3) if args.stain else None
+            write_slide(slide, args.out / "slides" / f"{slide.name}.tif", side, args.mpp, strengths)
             if slide.label:
                 write_annotation(slide, args.out / "annotations" / f"{slide.name}.xml", side, label)
             table.writerow([slide.name, f"p_{slide.name}", label, slide.split])

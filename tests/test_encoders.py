@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from scenes import hcft, make_study, scene
 
@@ -19,10 +20,14 @@ from napari_hcft.specs import EncoderSpec
 TINY_VIT = {"img_size": 32, "patch_size": 8, "depth": 4, "embed_dim": 48, "num_heads": 2}
 
 
-def save_timm_folder(folder, arguments):
+def save_timm_folder(folder, arguments, **notes):
     folder.mkdir()
     inputs = {"input_size": [3, 32, 32], "fixed_input_size": True, "mean": [0.7] * 3, "std": [0.2] * 3}
-    config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments, "pretrained_cfg": inputs}
+    config = {
+        "architecture": "vit_tiny_patch16_224",
+        "model_args": arguments,
+        "pretrained_cfg": inputs | notes,
+    }
     (folder / "config.json").write_text(json.dumps(config))
     network = timm.create_model("vit_tiny_patch16_224", **TINY_VIT)
     save_file(network.state_dict(), folder / "model.safetensors")
@@ -79,6 +84,28 @@ def test_a_transformer_from_a_folder_is_tuned_in_its_last_blocks_and_travels_in_
     assert load_model(study.round(1).model).predict(cohort / "slides" / "tumor_7.tif")[0].scores.heatmap(
         1
     ).shape == (36,)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+def test_patches_are_resized_as_the_encoders_makers_do(method, tmp_path):
+    save_timm_folder(tmp_path / "vit", TINY_VIT, interpolation=method)
+    patch = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    images = pretrained_encoder(EncoderSettings(name=str(tmp_path / "vit"))).images(torch.tensor(patch[None]))
+    expected = np.asarray(Image.fromarray(patch).resize((32, 32), Image.Resampling[method.upper()]))
+    assert np.abs(255 * images[0].permute(1, 2, 0).numpy() - expected).max() < 2.5
+
+
+def test_a_hub_model_may_have_only_a_pytorch_file(tmp_path, monkeypatch):
+    cached = tmp_path / "models--lab--vit"
+    (cached / "snapshots").mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit := "a" * 40)
+    network = save_timm_folder(cached / "snapshots" / commit, TINY_VIT)
+    (cached / "snapshots" / commit / "model.safetensors").unlink()
+    torch.save(network.state_dict(), cached / "snapshots" / commit / "pytorch_model.bin")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert pretrained_encoder(EncoderSettings(name="lab/vit")).network.cls_token.equal(network.cls_token)
 
 
 def test_a_description_cannot_make_timm_load_other_files(tmp_path):

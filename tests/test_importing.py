@@ -234,6 +234,15 @@ def test_pseudonyms_leave_no_id_in_any_export(study, tmp_path):
     } < pairs
 
 
+def test_the_key_keeps_slides_that_have_left_the_study(study, tmp_path):
+    study.export(tmp_path / "first", pseudonyms=True)
+    key = read_rows(study.path / "pseudonyms" / "key.csv")
+    write_rows(study.path / "slides.csv", read_rows(study.path / "slides.csv")[1:])
+    study.export(tmp_path / "second", pseudonyms=True)
+    assert len(study.slides) == len(key) - 1
+    assert read_rows(study.path / "pseudonyms" / "key.csv") == key
+
+
 def test_verdicts_reach_imported_patches_that_lie_off_our_grid(layouts, cohort, tmp_path):
     shifted = shutil.copytree(layouts / "trident", tmp_path / "shifted")
     for path in shifted.rglob("*.h5"):

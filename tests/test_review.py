@@ -137,6 +137,14 @@ def test_export_filters_combine(study, tmp_path):
     assert {row["cluster"] for row in read_rows(tmp_path / "b" / "manifest.csv")} == {"2"}
 
 
+def test_a_test_slides_patches_are_exported_only_when_asked_for(study, tmp_path):
+    review = study.review()
+    review.judge(review.patch_at("tumor_7", 3 * PATCH, 3 * PATCH), "relabel", "tumor")
+    study.export(tmp_path / "usual")
+    assert {row["split"] for row in read_rows(tmp_path / "usual" / "manifest.csv")} == {"train", "val"}
+    assert study.export(tmp_path / "asked", only=PatchFilter(splits=["test"])) == 1
+
+
 def test_outlines_and_heatmaps_are_exported_in_place(finished, tmp_path):
     finished.export(tmp_path / "outlines", "geojson")
     features = json.loads((tmp_path / "outlines" / "tumor_0.geojson").read_text())["features"]

@@ -20,6 +20,8 @@ class EncoderSpec(Section):
     """The only size that it takes, if it takes only one."""
     margin: int = Field(0, ge=0, le=256)
     """Pixels cropped from each edge, after resizing."""
+    bicubic: bool = False
+    """How its makers resize patches, if not bilinearly."""
     drops_last_stage: bool = False
     swiglu: bool = False
     appends_mean_token: bool = False

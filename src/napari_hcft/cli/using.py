@@ -93,7 +93,9 @@ def export(
     clusters: Annotated[
         list[int] | None, Option("--cluster", help="Of the second clustering, from 1.")
     ] = None,
-    splits: Annotated[list[Split] | None, Option("--split")] = None,
+    splits: Annotated[
+        list[Split] | None, Option("--split", help="For patches, train and val unless you name others.")
+    ] = None,
     reviewed_only: Annotated[bool, Option("--reviewed-only", help="Only patches with a verdict.")] = False,
     pseudonyms: Pseudonyms = False,
     device: Devices = "auto",

@@ -8,6 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
 from napari_hcft.exchange.colours import NEUTRAL, label_colour
 from napari_hcft.metrics.patches import FROC_RATES, PatchMetrics
@@ -55,10 +56,11 @@ def roc_curves(truth: np.ndarray, rounds: Mapping[str, np.ndarray], task: Task) 
             for (title, probability), colour in zip(
                 rounds.items(), (NEUTRAL, label_colour(task, lesion))[-len(rounds) :], strict=True
             ):
-                thresholds = np.r_[np.inf, np.unique(probability[:, lesion])[::-1]]
-                called, sick = probability[:, lesion] >= thresholds[:, None], truth == lesion
-                rates = (called[:, group].sum(axis=1) / max(1, group.sum()) for group in (~sick, sick))
-                axes.plot(*rates, color=colour, label=title)
+                sick = truth == lesion
+                false, true, _ = (
+                    roc_curve(sick, probability[:, lesion]) if len(set(sick)) > 1 else np.empty((3, 0))
+                )
+                axes.plot(false, true, color=colour, label=title)
             axes.set(title=task.classes[lesion], xlabel="1 − specificity", ylabel="Sensitivity", aspect=1)
             axes.legend(loc="lower right")
     return picture.getvalue()

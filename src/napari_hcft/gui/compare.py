@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_hcft.errors import HcftError
-from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.machines_form import MachinesForm
 from napari_hcft.gui.parts import (
@@ -59,10 +59,7 @@ class CompareDock(Dock):
         self._results = QUrl()
         self._create_controls()
         self._worker.ended.connect(self._on_ended)
-        self.bench.study_opened.connect(self._on_study_opened)
-        self.show_hint(NO_STUDY)
-        if self.bench.snapshot:
-            self._on_study_opened()
+        self.follow_study(self.bench.study_opened, self._on_study_opened)
 
     def _create_controls(self) -> None:
         self.heads, self.methods = Ticks(get_args(HeadName)), Ticks((FROZEN, *get_args(Method)))

@@ -1,6 +1,8 @@
 """What every dock has: the shared workbench, a place for problems, and something to say when empty."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import napari
 from qtpy.QtCore import QEvent, Qt
@@ -13,7 +15,7 @@ from napari_hcft.gui.parts import button, column, panel, row, scrolling, text
 from napari_hcft.gui.workbench import Snapshot, Workbench
 from napari_hcft.store.finding import study_at
 
-NO_STUDY = "No study is open.\n\nMake or open one in the Study dock, or drop a study's folder here."
+_NO_STUDY = "No study is open.\n\nMake or open one in the Study dock, or drop a study's folder here."
 
 
 class Dock(QWidget):
@@ -50,6 +52,13 @@ class Dock(QWidget):
     def snapshot(self) -> Snapshot:
         assert self.bench.snapshot
         return self.bench.snapshot
+
+    def follow_study(self, signal: Any, show: Callable[[], None]) -> None:
+        """Show the study that is open, and again at each of the workbench's `signal`."""
+        signal.connect(show)
+        self.show_hint(_NO_STUDY)
+        if self.bench.snapshot:
+            show()
 
     def add_page(self, content: QLayout | QWidget) -> QWidget:
         page = content if isinstance(content, QWidget) else panel(content)

@@ -9,7 +9,7 @@ from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.cohort.entries import Split
-from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.parts import (
     Choice,
@@ -52,9 +52,7 @@ class ExportDock(Dock):
         self._written: Path | None = None
         self._create_controls()
         self._connect()
-        self.show_hint(NO_STUDY)
-        if self.bench.snapshot:
-            self._on_study_changed()
+        self.follow_study(self.bench.study_changed, self._on_study_changed)
 
     def _create_controls(self) -> None:
         self.format = Choice("What to write", {title: key for key, (title, _) in _FORMATS.items()})
@@ -62,9 +60,7 @@ class ExportDock(Dock):
             Choice("The round to export from"),
             Choice("One class, with its look-alikes"),
         )
-        self.split = Choice(
-            "The slides to export from", {"All": None} | {split.value: split for split in Split}
-        )
+        self.split = Choice("The slides to export from")
         self.cluster = Choice("One cluster, numbered as in the Review dock")
         self.sets = {
             member: QCheckBox(title, checked=member in DEFAULT_SETS) for member, title in _SETS.items()
@@ -99,7 +95,6 @@ class ExportDock(Dock):
 
     def _connect(self) -> None:
         self.bench.study_opened.connect(self.folder.line.clear)
-        self.bench.study_changed.connect(self._on_study_changed)
         self.format.chosen.connect(self._on_format)
         for choice in (self.round, self.patch_class, self.split, self.cluster):
             choice.chosen.connect(self._recount)
@@ -135,6 +130,7 @@ class ExportDock(Dock):
         if self.round.count() != offered:
             self.round.setCurrentIndex(0)
         self.patch_class.offer({"All": None} | {name: name for name in snapshot.state.settings.task.classes})
+        self.split.offer({"train and val" if self._of_patches else "All": None} | {s.value: s for s in Split})
         self._meaning.setText(_FORMATS[self.format.value][1])
         self._patch_filters.setVisible(self._of_patches)
         self._filters.setVisible(self.format.value != "report")

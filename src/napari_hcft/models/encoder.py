@@ -62,7 +62,9 @@ class Encoder(nn.Module):
         if side != images.shape[-1]:
             # Only the CPU can resize bytes, and there it is several times faster.
             images = images if images.is_cpu else images.float()
-            images = nn.functional.interpolate(images, (side, side), mode="bilinear", antialias=True)
+            mode = "bicubic" if self.spec.bicubic else "bilinear"
+            images = nn.functional.interpolate(images, (side, side), mode=mode, antialias=True)
+            images = images.clamp_(0, 255) if self.spec.bicubic else images  # It overshoots at edges.
         return images[..., margin : side - margin, margin : side - margin] / 255
 
     def normalised(self, images: Tensor) -> Tensor:

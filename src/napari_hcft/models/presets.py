@@ -1,11 +1,9 @@
-"""The encoders known by name. `docs/encoders.md` says what each was checked against."""
+"""The encoders known by name. `docs/how-to/encoders.md` says what each was checked against."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from napari_hcft.specs import EncoderSpec
-
-_SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
 
 
 @dataclass(frozen=True)
@@ -13,7 +11,6 @@ class Preset:
     spec: EncoderSpec
     repository: str = ""
     """On the Hugging Face hub. Without one, the weights are random or must be given."""
-    file: str = _SAFETENSORS
     gated: bool = False
     random: bool = False
     published_by: str = ""
@@ -50,16 +47,15 @@ PRESETS = {
     "resnet18-random": Preset(_RESNET18, random=True),
     "resnet50-swav": Preset(_RESNET50, published_by="facebookresearch/swav"),
     "resnet50-lunit": Preset(_LUNIT, published_by="lunit-io/benchmark-ssl-pathology"),
-    "uni": Preset(_vit("vit_large_patch16_224", {}), "MahmoodLab/UNI", _PICKLE, gated=True),
-    "uni2-h": Preset(
-        _vit("vit_giant_patch14_224", _UNI2, swiglu=True), "MahmoodLab/UNI2-h", _PICKLE, gated=True
-    ),
+    "uni": Preset(_vit("vit_large_patch16_224", {}), "MahmoodLab/UNI", gated=True),
+    "uni2-h": Preset(_vit("vit_giant_patch14_224", _UNI2, swiglu=True), "MahmoodLab/UNI2-h", gated=True),
     "virchow2": Preset(
         _vit(
             "vit_huge_patch14_224",
             {"reg_tokens": 4, "mlp_ratio": 5.3375},
             swiglu=True,
             appends_mean_token=True,
+            bicubic=True,
         ),
         "paige-ai/Virchow2",
         gated=True,
@@ -72,13 +68,11 @@ PRESETS = {
             deviation=(0.211883, 0.230117, 0.177517),
         ),
         "bioptimus/H-optimus-0",
-        _PICKLE,
         gated=True,
     ),
     "prov-gigapath": Preset(
-        _vit("vit_giant_patch14_dinov2", {"patch_size": 16, "mlp_ratio": 5.33334}, margin=16),
+        _vit("vit_giant_patch14_dinov2", {"patch_size": 16, "mlp_ratio": 5.33334}, margin=16, bicubic=True),
         "prov-gigapath/prov-gigapath",
-        _PICKLE,
         gated=True,
     ),
 }

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +53,7 @@ def _named(settings: EncoderSettings) -> Preset:
             raise HcftError(f"There is no encoder '{name}', here or in timm.{did_you_mean(name, PRESETS)}")
         tag = getattr(timm.models.get_pretrained_cfg(repository), "hf_hub_id", None)
         repository = tag or f"timm/{repository}"
-    return Preset(_described(_from_hub(repository, "config.json")), repository)
+    return Preset(_described(_from_hub(repository, ["config.json"])), repository)
 
 
 def pretrained_encoder(settings: EncoderSettings) -> Encoder:
@@ -74,7 +74,7 @@ def _weights_file(preset: Preset, settings: EncoderSettings) -> Path | None:
     if settings.weights:
         return Path(settings.weights)
     if preset.repository:
-        return _from_hub(preset.repository, preset.file, preset.gated)
+        return _from_hub(preset.repository, _FILES, preset.gated)
     if preset.published_by:
         raise HcftError(
             f"Get {settings.name} from github.com/{preset.published_by}, and give it with --weights."
@@ -83,12 +83,14 @@ def _weights_file(preset: Preset, settings: EncoderSettings) -> Path | None:
     return None if preset.random else next(filter(Path.exists, files), files[0])
 
 
-def _from_hub(repository: str, file: str, gated: bool = False) -> Path:
-    """The network is used only the first time."""
+def _from_hub(repository: str, files: Sequence[str], gated: bool = False) -> Path:
+    """The first of `files` that the repository has. The network is used only the first time."""
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    with suppress(FileNotFoundError, ValueError):
-        return Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=True))
+    for file in files:
+        with suppress(FileNotFoundError, ValueError):
+            return Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=True))
     try:
+        file = next((file for file in files[:-1] if huggingface_hub.file_exists(repository, file)), files[-1])
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # The hub passes on its HTTP client's errors, which vary by version.
         page = f"https://huggingface.co/{repository}"
@@ -96,7 +98,7 @@ def _from_hub(repository: str, file: str, gated: bool = False) -> Path:
         raise HcftError(
             f"{repository} could not be downloaded ({type(error).__name__}). "
             + access * (gated or isinstance(error, huggingface_hub.errors.GatedRepoError))
-            + f"Without internet, save {file} from {page} elsewhere, and give it with --weights."
+            + f"Without internet, save its weights from {page} elsewhere, and give them with --weights."
         ) from error
 
 
@@ -109,6 +111,7 @@ def _described(path: Path) -> EncoderSpec:
             "arguments": {name: value for name, value in arguments.items() if name != "num_classes"},
             "mean": inputs["mean"],
             "deviation": inputs["std"],
+            "bicubic": inputs.get("interpolation") == "bicubic",
             "side": inputs["input_size"][-1] if inputs.get("fixed_input_size") else None,
         }
     except (OSError, ValueError, KeyError, TypeError) as error:

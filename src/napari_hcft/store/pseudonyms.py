@@ -1,12 +1,13 @@
 """Names for slides and patients that say nothing outside the study."""
 
+import csv
 import hmac
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
 from napari_hcft.cohort.entries import Entry
-from napari_hcft.files import write_csv, write_text
+from napari_hcft.files import unprotect_cell, write_csv, write_text
 
 
 class Pseudonyms:
@@ -24,8 +25,8 @@ class Pseudonyms:
         rows = [(e.id, alias("slide", e.id), e.patient, alias("patient", e.patient)) for e in entries]
         self.slides = {row[0]: row[1] for row in rows}
         self.patients = {row[2]: row[3] for row in rows}
-        write_csv(
-            secret.with_name("key.csv"),
-            ("slide_id", "slide_pseudonym", "patient_id", "patient_pseudonym"),
-            rows,
-        )
+        table = secret.with_name("key.csv")
+        # Earlier exports may hold slides that have left the study since.
+        earlier = list(csv.reader(table.read_text("utf-8").splitlines()))[1:] if table.exists() else []
+        every = dict.fromkeys([*(tuple(map(unprotect_cell, row)) for row in earlier), *rows])
+        write_csv(table, ("slide_id", "slide_pseudonym", "patient_id", "patient_pseudonym"), every)

@@ -24,11 +24,13 @@ class PatchSet(StrEnum):
 
 
 DEFAULT_SETS = (PatchSet.POSITIVE, PatchSet.HARD_NEGATIVE, PatchSet.UNSURE)
+# A model that learnt from a test slide's patches could no longer be tested on it.
+_DEFAULT_SPLITS = (Split.TRAIN, Split.VAL)
 
 
 @dataclass(frozen=True)
 class PatchFilter:
-    """An empty field filters nothing, except that dropped patches must be asked for."""
+    """An empty field filters nothing, but dropped patches and those of test slides must be asked for."""
 
     sets: Sequence[PatchSet | str] = ()
     classes: Sequence[str] = ()
@@ -55,8 +57,7 @@ class PatchFilter:
             keep &= subject_classes(patches, task).isin(self.class_numbers(task))
         if self.clusters:
             keep &= (patches["second_cluster"] + 1).isin(self.clusters)
-        if self.splits:
-            keep &= patches["split"].isin([Split(name).value for name in self.splits])
+        keep &= patches["split"].isin([Split(name).value for name in self.splits or _DEFAULT_SPLITS])
         if self.reviewed_only:
             keep &= patches["source"] != "model"
         return patches[keep]

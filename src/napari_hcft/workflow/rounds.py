@@ -60,19 +60,13 @@ class RoundMaker:
             self._select(self._parent, plan)
             if stop_for_review:
                 return False
-        # A quick round that was cut short learns again, since that is cheap and there may be new verdicts.
-        if self._parent and (not (tuning := folder.read_tuning()) or tuning.quick):
-            (self._refit if quick or tuning else self._tune)(self._parent)
-        model = RoundModel(self._state, folder, self._classifier_so_far(), self._machines)
-        self._encode(model)
-        if not self._has_head():
-            self._fit_head(model)
-        same_head = (
-            None
-            if folder.head.exists() or not self._parent
-            else RoundModel.read(self._state, self._parent, self._machines)
-        )
-        model.score(self._roster.slides(), self._report, same_head)
+        tuning = folder.read_tuning()
+        if self._parent and (tuning.quick if tuning else quick):
+            self._learn_quickly(self._parent)
+        else:
+            if self._parent and not tuning:
+                self._tune(self._parent)
+            self._learn_slides()
         self._finish(plan)
         return True
 
@@ -105,10 +99,6 @@ class RoundMaker:
         write_json(folder.plan, plan)
         return plan
 
-    def _has_head(self) -> bool:
-        tuning = self._folder.read_tuning()
-        return self._folder.head.exists() or bool(tuning and tuning.quick)
-
     def _new_classifier(self, encoder: Encoder) -> Classifier:
         settings, number = self._settings, self._folder.number
         quick_rounds = read_spec(self._parent.model).quick_rounds if self._parent else 0
@@ -116,7 +106,7 @@ class RoundMaker:
             return Classifier(ModelSpec.of(settings, encoder.spec, number, quick_rounds), encoder)
 
     def _classifier_so_far(self) -> Classifier:
-        if self._has_head():
+        if self._folder.head.exists():
             return read_classifier(self._folder.model, self._device)
         if not self._parent:
             return self._new_classifier(pretrained_encoder(self._settings.encoder))
@@ -149,21 +139,29 @@ class RoundMaker:
         session = self._session(_SELECTION, self._settings.head, list(self._roster.outcome.results))
         write_selection(self._folder.selection, select(self._state, self._roster, parent, session))
 
-    def _refit(self, parent: RoundFolder) -> None:
-        """A quick round's whole learning."""
-        inherited = read_classifier(parent.model, self._device)
-        with self._device.seeded(0):
-            classifier = inherited.with_new_patch_classifier()
-        model, review = (
-            RoundModel(self._state, self._folder, classifier, self._machines),
+    def _learn_quickly(self, folder: RoundFolder) -> None:
+        """Cut short, a quick round learns again, since that is cheap and there may be new verdicts."""
+        parent, review = (
+            RoundModel.read(self._state, folder, self._machines),
             Review(self._state, self._folder),
         )
-        self._encode(model)
-        linear, taught = fit_on_features(model, review, self._roster, self._report)
+        with self._device.seeded(0):
+            classifier = parent.classifier.with_new_patch_classifier()
+        self._encode(parent)
+        linear, taught = fit_on_features(parent, review, self._roster, self._report)
         classifier.set_patch_classifier(linear)
-        copy_file(parent.projection, self._folder.projection)
+        copy_file(folder.projection, self._folder.projection)
         write_model(self._folder.model, classifier.spec, classifier.weights())
-        self._note_tuning(Training(encoder_key=model.encoder_key, epochs=[], quick=True), taught, review)
+        self._note_tuning(Training(encoder_key=parent.encoder_key, epochs=[], quick=True), taught, review)
+        model = RoundModel(self._state, self._folder, classifier, self._machines)
+        model.score(self._roster.slides(), self._report, same_head=parent)
+
+    def _learn_slides(self) -> None:
+        model = RoundModel(self._state, self._folder, self._classifier_so_far(), self._machines)
+        self._encode(model)
+        if not self._folder.head.exists():
+            self._fit_head(model)
+        model.score(self._roster.slides(), self._report)
 
     def _tune(self, parent: RoundFolder) -> None:
         model, review = (

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.exchange.patches import patch_shapes
 from napari_hcft.gui.canvas import PATCHES
-from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery
 from napari_hcft.gui.outlines import Outlines, trace
 from napari_hcft.gui.parts import (
@@ -50,9 +50,7 @@ class ReviewDock(Dock):
         self._loaded: object = None
         self._create_controls()
         self._connect()
-        self.show_hint(NO_STUDY)
-        if self.bench.snapshot:
-            self._on_study_changed()
+        self.follow_study(self.bench.study_changed, self._on_study_changed)
 
     def _create_controls(self) -> None:
         self.round = Choice("The round whose patches to review. Verdicts count in every later round.")
@@ -95,7 +93,6 @@ class ReviewDock(Dock):
         self._page = self.add_page(layout)
 
     def _connect(self) -> None:
-        self.bench.study_changed.connect(self._on_study_changed)
         self.bench.slide_changed.connect(self._outline)
         self.bench.canvas.clicked.connect(self._on_slide_clicked)
         self.round.chosen.connect(self._load)

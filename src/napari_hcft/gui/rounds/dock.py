@@ -5,7 +5,7 @@ from qtpy.QtWidgets import QCheckBox, QLabel, QMessageBox, QSpinBox
 
 from napari_hcft.errors import HcftError
 from napari_hcft.gui.background import Worker
-from napari_hcft.gui.dock import NO_STUDY, Dock
+from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.machines_form import MachinesForm
 from napari_hcft.gui.parts import (
     Meter,
@@ -38,9 +38,7 @@ class RoundsDock(Dock):
         self._surveyor = Worker(self)
         self._create_controls()
         self._connect()
-        self.show_hint(NO_STUDY)
-        if self.bench.snapshot:
-            self._on_study_changed()
+        self.follow_study(self.bench.study_changed, self._on_study_changed)
 
     def _create_controls(self) -> None:
         self.situation, self.forecast, self.meter = heading(), text(), Meter()
@@ -93,7 +91,6 @@ class RoundsDock(Dock):
         self._page = self.add_page(scrolling(layout))
 
     def _connect(self) -> None:
-        self.bench.study_changed.connect(self._on_study_changed)
         self.bench.rounds.started.connect(self._on_started)
         self.bench.rounds.message.connect(self._on_progress)
         self.bench.rounds.ended.connect(self._on_ended)
