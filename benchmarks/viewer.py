@@ -125,7 +125,8 @@ def main(path: Path, names: list[str]) -> None:
     watch.time("Flip rounds", heatmaps.flip_button.click)
     watch.time("Move the threshold", lambda: heatmaps.threshold.setValue(50))
     watch.time("Load the selection, and show the first page", open_dock(bench, "Review").raise_)
-    review.browser.widen()
+    review.browser.patch_set.select(None)
+    review.browser.slide.select(None)
     watch.time(f"A gallery of {SELECTED:,}: its first page", review.browser.changed.emit)
 
     def press(

@@ -24,6 +24,6 @@ if [ -n "$wanted" ] && command -v apt-get >/dev/null; then
 fi
 
 [ -x .venv/bin/pip ] || python3 -m venv .venv
-echo "Installing into .venv. The first time, PyTorch takes a few minutes."
+echo "Installing into .venv. The first time, that takes a few minutes, and up to 7 GB for PyTorch."
 .venv/bin/pip install --quiet --upgrade pip
 .venv/bin/pip install --quiet --editable ".[$extras]"

@@ -12,6 +12,7 @@ from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits
 from napari_hcft.cohort.table import Row, read_table
 from napari_hcft.files import file_name, write_csv
 from napari_hcft.settings import Task
+from napari_hcft.workflow.creation import draft_study
 
 EXPECTED = [("007", "None", "p 1"), ("1E5", "NA", "p2"), ("12.10", "tumor, high", "p3")]
 
@@ -21,6 +22,7 @@ EXPECTED = [("007", "None", "p 1"), ("1E5", "NA", "p2"), ("12.10", "tumor, high"
     [
         'slide_id,label,case_id\n007,None,p 1\n1E5,NA,p2\n12.10,"tumor, high",p3\n',
         "\ufeffSlide ID;Label;Patient\r\n007;None;p 1\r\n;;\r\n1E5; NA ;p2\r\n\r\n12.10;tumor, high;p3",
+        "Slide No.|Final diagnosis|Case|Patient No.\n007|None|a|p 1\n1E5|NA|b|p2\n12.10|tumor, high|c|p3",
         "Our cohort, 2026\n\n\tPATIENT_ID\tslide\tdiagnosis\n"
         "0\tp 1\t007\tNone\n1\tp2\t1E5\tNA\n2\tp3\t12.10\ttumor, high\n",
     ],
@@ -45,7 +47,7 @@ def test_a_workbook_reads_from_the_sheet_that_has_the_table(tmp_path):
     ("content", "cause"),
     [
         (b"", "no header"),
-        (b"a,b\n1,2", "--label-column"),
+        (b"Our slides\na;b\n1;2", "seem to be: a, b.*--label-column"),
         (b"slide_id,label\n", "no slides"),
         (b"slide_id,label,Label\na,b,c", "two columns"),
         ("slide_id,label\na,bénin".encode("cp1252"), "UTF-8"),
@@ -193,3 +195,25 @@ def test_a_file_that_another_program_holds_is_waited_for_and_then_named(tmp_path
     with pytest.raises(OSError, match=r"open in another program.*held\.csv"):
         write_csv(tmp_path / "held.csv", ["a"], [[2]])
     assert read_rows(tmp_path / "held.csv") == [{"a": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"classes": ["tumor", "Normal"]}, "'Normal' cannot follow 'tumor'"),
+        ({"settings": {"encoder": {"name": "ResNet-18"}}}, "Did you mean 'resnet18'"),
+        ({"settings": {"patches": {"mpp": 20}}}, r"mpp: is 20, but should be .* 16\. .*0\.5 is 20x"),
+    ],
+)
+def test_a_slip_is_refused_before_a_study_is_written(options, cause, cohort, tmp_path):
+    with pytest.raises(HcftError, match=cause):
+        Study.create(tmp_path / "study", slides=cohort / "slides", labels=cohort / "labels.csv", **options)
+    assert not (tmp_path / "study").exists()
+
+
+def test_a_misspelt_label_and_enlarged_slides_are_pointed_out(own_cohort):
+    edit_rows(own_cohort / "labels.csv", tumor_0={"label": "Tumour"})
+    draft = draft_study(slides=own_cohort / "slides", labels=own_cohort / "labels.csv", task="subtypes")
+    enlarged, misspelt = draft.intake.notes
+    assert "16 slide(s) have less detail" in enlarged
+    assert "are 'Tumour', too few to learn and test it. Did you mean 'tumor'?" in misspelt

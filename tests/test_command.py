@@ -44,6 +44,17 @@ def test_from_slides_to_exported_patches(cohort, weights, tmp_path):
     assert sorted(child.name for child in (tmp_path / "e").iterdir()) == ["manifest.csv", "tumor"]
 
 
+def test_a_second_prediction_keeps_the_calls_of_the_first(finished, cohort, tmp_path):
+    for name in ("tumor_7", "tumor_7", "normal_7"):
+        finished.model().predict(cohort / "slides" / f"{name}.tif", tmp_path)
+    calls = {path.name: [row["slide_id"] for row in read_rows(path)] for path in tmp_path.glob("*.csv")}
+    assert calls == {"predictions.csv": ["normal_7"], "predictions-1.csv": ["tumor_7"]}
+
+
+def test_a_run_with_nothing_to_do_says_so(study):
+    assert "No round was made" in hcft("run", study.path, "--rounds", 1).stdout
+
+
 def test_extract_finishes_the_good_slides_and_names_the_bad(weights, tmp_path):
     good = write_tiff(tmp_path / "a.b.ome.tif", scene(), 0.5)
     bare = write_tiff(tmp_path / "bare.tif", scene(), None)

@@ -57,6 +57,14 @@ def test_quick_rounds_leave_the_full_ones_as_they_would_have_been(study, finishe
     assert study.review(3).patches["confident"].sum() == finished.review(1).patches["confident"].sum()
 
 
+def test_a_quick_round_learns_from_the_reviewed_patches_and_the_next_full_one_chooses_anew(study):
+    study.run(quick=True)
+    assert study.review(2).patches.equals(study.review(1).patches)
+    study.run(3, quick=True, review=True)
+    assert study.run(3, review=True).awaiting_review
+    assert study.review(3).patches["confident"].sum() > study.review(1).patches["confident"].sum()
+
+
 def test_a_round_that_awaits_review_can_end_quickly_but_a_tuned_one_cannot(study):
     study.run(2, review=True)
     assert kinds(study.run(quick=True)) == ["full", "full", "quick"]

@@ -57,8 +57,8 @@ def test_after_a_cancel_in_each_stage_and_no_epoch_is_repeated(
     def cancel_once_per_stage(progress):
         if progress.stage == Stage.TUNE and progress.done == 0:
             tuning_starts.append(progress)
-        if progress.title not in cancelled and progress.done >= 0.6 * progress.total:
-            cancelled.add(progress.title)
+        if (progress.round, progress.stage) not in cancelled and progress.done >= 0.6 * progress.total:
+            cancelled.add((progress.round, progress.stage))
             raise Interruption
 
     for _ in range(11):

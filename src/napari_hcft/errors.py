@@ -37,5 +37,6 @@ def bulleted(headline: str, items: Iterable[object]) -> str:
 
 def did_you_mean(typed: str, choices: Iterable[str]) -> str:
     """A hint to append to a message, or nothing if no choice is close."""
-    nearest = get_close_matches(typed, list(choices), n=1)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    spellings = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(typed.casefold(), spellings, n=1)
+    return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""

@@ -38,7 +38,7 @@ class Progress:
     epochs: tuple[Epoch, ...] = ()
     device: str = ""
     run: str = ""
-    """Which run of a comparison this is."""
+    """Which run of a comparison this is, or that it is on the test slides."""
 
     @property
     def finished(self) -> bool:

@@ -1,5 +1,6 @@
 """Every setting, once: the source of `study.toml`, the command's defaults and the docks' forms."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, Self, TypeVar
@@ -92,6 +93,9 @@ class Task(Section):
     def patch_labels(self) -> tuple[str, ...]:
         lookalikes = [self.classes[lesion] + LOOKALIKE for lesion in self.lesions]
         return (*self.classes, *([BACKGROUND] if self.background else lookalikes))
+
+    def label_name(self, patch_label: int) -> str:
+        return self.patch_labels[patch_label] if patch_label >= 0 else "dropped"
 
     def impossible(self, slide_class: int, patch_class: int) -> bool:
         """Whether `patch_class` cannot occur in a slide labelled `slide_class`."""
@@ -282,11 +286,19 @@ def validated(model: type[AnySection], values: Mapping[str, Any], source: object
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        problems = [
-            ": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")]))
-            for e in error.errors()
-        ]
+        problems = [_in_words(model, problem) for problem in error.errors()]
         raise HcftError(bulleted(f"{source}: these values cannot be used.", problems)) from None
+
+
+def _in_words(model: Any, problem: Mapping[str, Any]) -> str:
+    message, meaning = problem["msg"].removeprefix("Value error, "), None
+    for name in problem["loc"]:
+        field = getattr(model, "model_fields", {}).get(name)
+        model, meaning = (field.annotation, field.description) if field else (None, None)
+    if message.startswith("Input should"):
+        wanted = message.removeprefix("Input ").partition(", unable")[0]
+        message = f"is {reprlib.repr(problem['input'])}, but {wanted}. {meaning or ''}".rstrip()
+    return ": ".join(filter(None, [".".join(map(str, problem["loc"])), message]))
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

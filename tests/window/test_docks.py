@@ -125,7 +125,8 @@ def test_the_slide_the_map_and_the_gallery_lead_to_each_other(session, study):
     assert dock.shown.iloc[dock.gallery.current][["x", "y"]].tolist() == [other.x, other.y]
     assert session.bench.canvas.layer(MARKER).visible
 
-    dock.browser.widen()
+    dock.browser.patch_set.select(None)
+    dock.browser.slide.select(None)
     session.click(dock.browser.tabs, dock.browser.tabs.tabRect(2).center())
     plot = dock.browser.map
     half, bottom = plot.width() // 2, plot.height() - 1
@@ -145,7 +146,7 @@ def test_similar_patches_can_be_labelled_and_contradictions_are_pointed_out(sess
     assert set(dock.shown["split"]) == {"train", "val", "test"}
     session.press("2")
     session.press("Left")
-    assert "contradicts" in dock.explanation.text()
+    assert "contradicts" in dock.caption.explanation.text()
     assert study.review().patches["contradicts"].sum() == 1
 
 
@@ -301,6 +302,40 @@ def test_an_order_of_classes_that_is_not_obvious_must_be_chosen(session, own_coh
     assert not dock.form.create_button.isEnabled()
     session.choose(dock.form.kind, ("subtypes", False))
     session.wait(dock.form.create_button.isEnabled)
+
+
+def test_a_table_that_was_mended_is_checked_again_and_a_wrong_encoder_is_refused(session, own_cohort):
+    edit_rows(own_cohort / "labels.csv", tumor_0={"slide_id": "tumour_0"})
+    dock = session.dock("Study")
+    session.click(dock.new_button)
+    form = dock.form
+    session.type(form.slides.line, own_cohort / "slides")
+    session.type(form.labels.line, own_cohort / "labels.csv")
+    session.wait(lambda: "no slide 'tumour_0'" in form.report.toPlainText())
+    edit_rows(own_cohort / "labels.csv", tumour_0={"slide_id": "tumor_0"})
+    session.click(form.check_button)
+    session.wait(lambda: "16 slides" in form.report.toPlainText())
+    form.settings.sections["encoder"].update(name="ResNet-18")
+    session.wait(lambda: "Did you mean 'resnet18'" in form.report.toPlainText())
+    assert not form.create_button.isEnabled()
+
+
+def test_after_an_undo_the_next_verdict_corrects_that_patch(session, study):
+    session.open(study)
+    dock = session.dock("Review")
+    for keys in ("K", "U", "U", "Ctrl+Z", "J", "U", "Ctrl+Z", "Ctrl+Shift+Z", "K"):
+        session.press(keys)
+    assert dock.shown["verdict"].tolist()[:6] == ["accept", "unsure", "artefact", "unsure", "accept", ""]
+
+
+def test_a_card_counts_and_names_the_patches_that_it_opens(session, study):
+    session.open(study)
+    dock = session.dock("Review")
+    cards = dock.browser.cards
+    session.click_item(cards, cards.model().index(0))
+    assert (cards.cards[0].size, cards.cards[0].title) == (len(dock.shown), "tumor")
+    session.press("Shift+J")
+    assert cards.cards[0].title == "dropped"
 
 
 def test_a_round_can_be_run_from_the_viewers_own_process(qapp, study):

@@ -24,6 +24,8 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
     rounds = session.dock("Rounds")
     rounds.form.sections["head"].update(max_epochs=12)
     rounds.form.sections["tuning"].update(max_epochs=2)
+    assert rounds.last_round.value() == 2
+    rounds.last_round.setValue(1)
     session.wait(lambda: "of disk" in rounds.forecast.text())
     session.click(rounds.start_button)
     session.wait(rounds.review_button.isVisible)
@@ -32,7 +34,7 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
 
     review = session.dock("Review")
     cards = review.browser.cards
-    assert cards.cards[0].owner == "tumor"
+    assert cards.cards[0].title == "tumor"
     session.click_item(cards, cards.model().index(0))
     members = review.shown[PLACE]
     before = review.shown["label"].tolist()

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.status import Status
     from napari_hcft.workflow.study import Study
 
+_FEW_SLIDES = 20
 # In a file or a pipe, a table need not be squeezed into 80 columns.
 _console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 
@@ -58,6 +59,8 @@ def _show_cohort(task: Task, entries: Iterable[Entry]) -> None:
 
 def show_intake(study: "Study", intake: "Intake") -> None:
     _show_cohort(intake.task, intake.entries)
+    patches, encoder = study.settings.patches, study.settings.encoder.name
+    say(f"Patches are {patches.size} pixels at {patches.mpp:g} µm per pixel, encoded by {encoder}.")
     for note in intake.notes:
         say(note)
     if intake.unusable:
@@ -146,12 +149,25 @@ def show_evaluation(evaluation: "Evaluation", *, intervals: bool = True) -> None
     _table(
         ["Round", "Split", "Slides", "Accuracy", "AUC (95%)" if intervals else "AUC", "F1", "Patch AUC"], rows
     )
-    for made in evaluation.rounds if intervals else ():
-        if made.test and (gain := (made.test.gain_over_round_0 or {}).get("auc")):
-            say(f"Round {made.round}'s gain in test AUC: {gain[0]:+.3f} to {gain[1]:+.3f} (95%).")
-        if (labels := made.pseudo_labels) and labels.purity is not None:
-            say(f"Round {made.round} positives: purity {labels.purity:.2f}, recall {labels.recall or 0:.2f}.")
+    if intervals:
+        for remark in _remarks(evaluation):
+            say(remark)
     _show_outdated({made.round: made.outdated for made in evaluation.rounds})
+
+
+def _remarks(evaluation: "Evaluation") -> Iterator[str]:
+    if (test := evaluation.rounds[evaluation.best_round].test) and test.slides < _FEW_SLIDES:
+        yield f"With only {test.slides} test slides, these figures and their intervals mean little."
+    for made in evaluation.rounds:
+        if made.test and (gain := (made.test.gain_over_round_0 or {}).get("auc")):
+            bounds = f"between {gain[0]:+.3f} and {gain[1]:+.3f}"
+            yield f"Round {made.round} changes round 0's test AUC by {bounds} (95%)."
+    for made in evaluation.rounds:
+        if (labels := made.pseudo_labels) and labels.purity is not None:
+            yield (
+                f"Of round {made.round}'s {labels.positives} lesion patches, {labels.purity:.0%} are right "
+                f"(purity). They are {labels.recall or 0:.0%} of those annotated (recall)."
+            )
 
 
 def show_comparison(comparison: "Comparison") -> None:

@@ -88,7 +88,10 @@ def export(
         ExportFormat, Option(help="Images, QuPath outlines, heatmaps, or a tool's features.")
     ] = "patches",
     round: Annotated[int | None, Option(help="[default: the latest for patches, else the best]")] = None,
-    sets: Annotated[list[PatchSet] | None, Option("--set", help="[default: all but dropped]")] = None,
+    sets: Annotated[
+        list[PatchSet] | None,
+        Option("--set", help="[default: all but dropped] Artefacts are never exported."),
+    ] = None,
     classes: Annotated[list[str] | None, Option("--class", help="A class, with its look-alikes.")] = None,
     clusters: Annotated[
         list[int] | None, Option("--cluster", help="Of the second clustering, from 1.")

@@ -38,8 +38,9 @@ def run(
     from napari_hcft.workflow.study import Study
 
     opened = Study(study)
+    before = opened.status()
     with progress_bars() as progress:
-        opened.run(
+        after = opened.run(
             rounds,
             quick=quick,
             redo_from=redo_from,
@@ -48,7 +49,10 @@ def run(
             scheduler=scheduler,
             progress=progress,
         )
-    display.show_status(opened, opened.status())
+    display.show_status(opened, after)
+    if after.rounds == before.rounds and after.unfinished_round is None:
+        why = "there is no new verdict" if quick and rounds is None else "those asked for exist"
+        display.say(f"No round was made: {why}. For another, add --rounds {len(after.rounds)}.")
 
 
 def status(study: StudyPath, json: Json = False) -> None:

@@ -105,6 +105,12 @@ def order_is_obvious(classes: Sequence[str]) -> bool:
     return [name.casefold() in _NORMAL_NAMES for name in classes] == [True, False]
 
 
+def misplaced_normal(classes: Sequence[str]) -> str | None:
+    """A class that can only be the mildest, and yet is listed after one that cannot."""
+    later = (name for name in classes if name.casefold() in ("normal", "normal_tissue", "healthy"))
+    return None if not classes or classes[0].casefold() in _NORMAL_NAMES else next(later, None)
+
+
 def by_patient(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     patients = defaultdict(list)
     for entry in entries:

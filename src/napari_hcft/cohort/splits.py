@@ -50,7 +50,7 @@ def reasons_not_to_train(entries: Sequence[Entry], task: Task) -> list[str]:
     if len({entry.label for entry in entries if entry.split == Split.VAL}) < 2:
         problems.append(
             "the validation slides must hold at least two classes, which takes three patients per class; "
-            f"the table has {len(by_patient(entries))} in all."
+            f"{len(by_patient(entries))} in all can be used."
         )
     return problems
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from zipfile import BadZipFile
 
 from napari_hcft.errors import HcftError
@@ -20,9 +21,23 @@ _USUAL_NAMES = {
     "slide": (
         *("slideid", "slide", "slidename", "wsi", "wsiid", "wsifilename"),
         *("filename", "file", "imageid", "image", "id", "name"),
+        *("slideno", "slidenr", "slidenumber"),
     ),
-    "label": ("label", "class", "diagnosis", "slidelabel", "wsilabel", "category", "target"),
-    "patient": ("patientid", "patient", "caseid", "case", "subjectid", "subject"),
+    "label": (
+        "label",
+        "class",
+        "diagnosis",
+        "slidelabel",
+        "wsilabel",
+        "category",
+        "target",
+        "finaldiagnosis",
+    ),
+    "patient": tuple(
+        who + what
+        for who in ("patient", "case", "subject", "participant", "donor")
+        for what in ("id", "", "no", "nr", "num", "number", "code", "barcode")
+    ),
     "split": ("split", "splitinfo", "set", "subset", "partition"),
     "mpp": ("mpp", "slidempp", "micronsperpixel"),
     "file": ("file",),
@@ -46,8 +61,10 @@ def read_table(path: Path, columns: Mapping[str, str] | None = None) -> list[Row
     """The rows under the header. `columns` names those that do not go by a usual name."""
     names = _USUAL_NAMES | {role: (_plain(name),) for role, name in (columns or {}).items()}
     needed = {"slide", "label", *(columns or {})}
+    widest: list[str] = []
     for sheet in _readings(path):
         for index, header in enumerate(sheet[:_MAX_TITLE_ROWS]):
+            widest = max(widest, list(filter(str.strip, header)), key=len)
             places = _find_columns(path, header, names, needed)
             if places:
                 return _rows(path, sheet, index, places)
@@ -56,7 +73,8 @@ def read_table(path: Path, columns: Mapping[str, str] | None = None) -> list[Row
     )
     raise HcftError(
         f"{path}: found no header row with columns for {wanted}. "
-        "Rename the columns, or name them with --slide-column and --label-column."
+        + f"Its columns seem to be: {shorten(', '.join(widest), 200)}. " * (len(widest) > 1)
+        + "Rename them, or name them with --slide-column and --label-column (in napari, under Advanced)."
     )
 
 

@@ -21,6 +21,7 @@ from napari_hcft.slides.tissue import Tissue
 SLIDE, HEATMAP, ANNOTATIONS, PATCHES, MARKER, TISSUE = ORDER = (
     *("Slide", "Heatmap", "Annotations", "Selected patches", "This patch", "Tissue"),
 )
+_OVERLAYS = (HEATMAP, ANNOTATIONS, PATCHES, MARKER)
 _LINE_PIXELS = 2.5
 _CLICK_SLACK_PIXELS = 4
 _PATCHES_ACROSS_VIEW = 7
@@ -89,6 +90,12 @@ class Canvas(QObject):
             self._viewer.layers.remove(layer)
         self._slide_is_users = False
 
+    def empty(self) -> None:
+        """Leave nothing of the last study, not even a layer's name."""
+        self.drop_slide()
+        for role in _OVERLAYS:
+            self.remove(role)
+
     def show_heatmap(
         self,
         cells: np.ndarray,
@@ -96,12 +103,14 @@ class Canvas(QObject):
         colours: np.ndarray,
         name: str,
         shapes: Callable[[], Iterable[Shape]],
+        opacity: float,
     ) -> None:
         assert self.slide
         options = {
             "name": name,
             "colormap": Colormap(colours, name=f"HC-FT {hash(colours.tobytes()) % 16**6:06x}"),
             "contrast_limits": (0, 1),
+            "opacity": opacity,
             "metadata": {SHAPES_KEY: Saveable(shapes, self.slide.origin)},
         }
         new = not self.layer(HEATMAP)
@@ -189,7 +198,7 @@ class Canvas(QObject):
         return layer
 
     def _clear_overlays(self) -> None:
-        for role in (HEATMAP, ANNOTATIONS, PATCHES, MARKER):
+        for role in _OVERLAYS:
             self.clear(role)
 
     def _on_inserted(self, event: Any) -> None:
@@ -201,7 +210,7 @@ class Canvas(QObject):
             return
         if earlier := self.layer(SLIDE):
             earlier.visible = False
-        for role in (HEATMAP, ANNOTATIONS, PATCHES, MARKER):  # They would now lie under the slide.
+        for role in _OVERLAYS:  # They would now lie under the slide.
             self.remove(role)
         self._layers[SLIDE], self.slide = layer, layer.metadata[SLIDE_KEY]
         self._slide_is_users = True

@@ -43,6 +43,7 @@ class Dock(QWidget):
         self._pages.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self._pages.addWidget(self._empty_page)
         self.setLayout(column(self._banner, self._pages))
+        self.layout().setStretchFactor(self._pages, 1)
         self.layout().setContentsMargins(8, 6, 8, 6)
         self.background.failed.connect(self.show_problem)
         self.bench.problem.connect(self._on_shared_problem)

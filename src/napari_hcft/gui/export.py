@@ -38,8 +38,8 @@ _FORMATS = {
     "stamp": ("Features for STAMP", "Each slide's features, with coordinates in microns."),
 }
 _SETS = {
-    PatchSet.POSITIVE: "Clean positives",
-    PatchSet.HARD_NEGATIVE: "Hard negatives",
+    PatchSet.POSITIVE: "Clean patches, lesion and normal",
+    PatchSet.HARD_NEGATIVE: "Hard negatives (look-alikes)",
     PatchSet.UNSURE: "Unsure",
     PatchSet.DROPPED: "Dropped",
 }

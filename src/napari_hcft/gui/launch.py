@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+_LEAST_WIDTH = 1400
+
 
 def obstacle_to_viewing() -> str:
     """Why napari cannot open here, or nothing if it can."""
@@ -21,5 +23,9 @@ def view(study: Path) -> None:
 
     from napari_hcft.gui.docks import open_docks
 
-    open_docks(napari.Viewer(title=f"HC-FT: {study.name}")).open_study(study)
+    bench = open_docks(napari.Viewer(title=f"HC-FT: {study.name}"))
+    if bench.window.width() < _LEAST_WIDTH:  # napari's first size leaves the slide a strip between docks.
+        bench.window.setGeometry(bench.window.screen().availableGeometry())
+        bench.window.showMaximized()
+    bench.open_study(study)
     napari.run()

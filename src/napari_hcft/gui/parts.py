@@ -10,6 +10,7 @@ from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QBoxLayout,
     QComboBox,
+    QCompleter,
     QFileDialog,
     QFormLayout,
     QHBoxLayout,
@@ -49,9 +50,14 @@ def tip(content: str) -> str:
 def button(title: str, hint: str, action: Callable[[], object], *, primary: bool = False) -> QPushButton:
     made = QPushButton(title.replace("&", "&&"), toolTip=tip(hint))
     made.clicked.connect(lambda: action())
-    if primary:
-        made.setStyleSheet("QPushButton:enabled { background: #0072B2; color: white; font-weight: 600; }")
+    emphasise(made, primary)
     return made
+
+
+def emphasise(button: QPushButton, primary: bool) -> None:
+    button.setStyleSheet(
+        "QPushButton:enabled { background: #0072B2; color: white; font-weight: 600; }" * primary
+    )
 
 
 def quick_round_button(action: Callable[[], object]) -> QPushButton:
@@ -116,6 +122,16 @@ def _arrow(glyph: str) -> QIcon:
         painter.setPen(QColor("#999999"))
         painter.drawText(picture.rect(), Qt.AlignmentFlag.AlignCenter, glyph)
     return QIcon(picture)
+
+
+def suggest(line: QLineEdit, options: Iterable[str]) -> None:
+    """Give a field that takes any text an arrow that lists the usual ones."""
+    completer = QCompleter(list(options), line)
+    completer.setCompletionMode(QCompleter.CompletionMode.UnfilteredPopupCompletion)
+    completer.setMaxVisibleItems(12)
+    line.setCompleter(completer)
+    arrow = line.addAction(_arrow("▾"), QLineEdit.ActionPosition.TrailingPosition)
+    arrow.triggered.connect(lambda: (line.setFocus(), completer.complete()))
 
 
 def folded(title: str, content: QWidget) -> QCollapsible:

@@ -150,7 +150,7 @@ class Workbench(QObject):
         self.background.forget("slide")
         self.snapshot, self.slide_id = snapshot, None
         self.thumbnails.use(snapshot.state)
-        self.canvas.drop_slide()
+        self.canvas.empty()
         self.slide_changed.emit()
         self.study_opened.emit()
         self.study_changed.emit()

@@ -30,12 +30,12 @@ class Reason(IntEnum):
 
 
 _EXPLANATIONS = {
-    Reason.CLEAN: "The model is confident in it, and its cluster agrees with the slide's label.",
-    Reason.UNCLEANED: "The model is confident in it; its cluster was not asked.",
+    Reason.CLEAN: "It is one of its slide's most telling patches, and its cluster agrees.",
+    Reason.UNCLEANED: "It is one of its slide's most telling patches, so it takes the slide's label.",
     Reason.CONFIDENT_LOOKALIKE: "The model relies on it, but it sits with a class this slide cannot hold.",
     Reason.MINED_LOOKALIKE: "It closely resembles a class that this slide cannot hold.",
-    Reason.OTHER_CLUSTER: "The model is confident in it, but its cluster belongs to another class.",
-    Reason.MIXED_CLUSTER: "The model is confident in it, but its cluster belongs to no class.",
+    Reason.OTHER_CLUSTER: "The model relies on it, but its cluster belongs to another class.",
+    Reason.MIXED_CLUSTER: "The model relies on it, but its cluster belongs to no class.",
     Reason.LEAST_CONFIDENT: "It is among the patches that the model cares least about.",
     Reason.UNREMARKABLE: "It is among its slide's best, but slides without the class have as good.",
     Reason.NEAREST_LOOKALIKE: "Of the patches that cannot be this class, few look more like it.",

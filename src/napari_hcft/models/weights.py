@@ -45,6 +45,12 @@ def _named(settings: EncoderSettings) -> Preset:
         return PRESETS[name]
     if (Path(name) / "config.json").is_file():
         return Preset(_described(Path(name) / "config.json"))
+    repository = repository_of(name)
+    return Preset(_described(_from_hub(repository, ["config.json"])), repository)
+
+
+def repository_of(name: str) -> str:
+    """Where on the hub to find an encoder that is no preset and no folder. This needs no network."""
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if Path(name).is_absolute():
         raise HcftError(f"{name}: is not a folder with a timm model's config.json.")
@@ -52,8 +58,8 @@ def _named(settings: EncoderSettings) -> Preset:
         if not timm.is_model(repository):
             raise HcftError(f"There is no encoder '{name}', here or in timm.{did_you_mean(name, PRESETS)}")
         tag = getattr(timm.models.get_pretrained_cfg(repository), "hf_hub_id", None)
-        repository = tag or f"timm/{repository}"
-    return Preset(_described(_from_hub(repository, ["config.json"])), repository)
+        return tag or f"timm/{repository}"
+    return repository
 
 
 def pretrained_encoder(settings: EncoderSettings) -> Encoder:

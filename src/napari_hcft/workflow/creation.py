@@ -10,6 +10,7 @@ from napari_hcft.cohort.splits import patients_in_two_splits
 from napari_hcft.cohort.table import Row, read_splits, read_table
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.files import PathLike
+from napari_hcft.models.presets import PRESETS
 from napari_hcft.progress import Reporter, silent
 from napari_hcft.settings import RECIPES, DatasetName, Recipe, Settings, TaskKind, merged, validated
 from napari_hcft.store.config import Config, write_config, write_entries
@@ -195,7 +196,7 @@ def _covering(groups: Mapping[str, Sequence[str]], rows: Sequence[Row]) -> list[
 
 
 def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:
-    """With whole paths, since the study will be run from elsewhere."""
+    """With whole paths, since the study will be run from elsewhere. What cannot be found is refused now."""
     located = dict(encoder)
     if weights := encoder.get("weights"):
         if not Path(weights).is_file():
@@ -203,4 +204,8 @@ def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:
         located["weights"] = str(Path(weights).resolve())
     if (name := encoder.get("name")) and (Path(name) / "config.json").is_file():
         located["name"] = str(Path(name).resolve())
+    elif name and name not in PRESETS and not encoder.get("imported_width"):
+        from napari_hcft.models.weights import repository_of  # Loads torch.
+
+        repository_of(name)
     return located

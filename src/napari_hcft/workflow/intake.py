@@ -11,6 +11,7 @@ from napari_hcft.cohort.entries import (
     Split,
     class_names,
     grouped,
+    misplaced_normal,
     order_is_obvious,
     parse_entry,
     tcga_patient,
@@ -30,6 +31,7 @@ from napari_hcft.workflow.batch import each_slide_in_threads
 
 # Looking for near matches takes time in proportion to the square of the cohort.
 _MAX_HINTS = 50
+_FEWEST_SLIDES = 3
 
 
 @dataclass
@@ -56,6 +58,8 @@ def choose_task(
             f"{table}: the order of the classes decides what counts as a hard negative, and is not obvious. "
             f"List them mildest first, as in --classes {','.join(names[:10])}, or use --task subtypes."
         )
+    if kind == "ordered" and (mildest := misplaced_normal(names)):
+        raise HcftError(f"The classes are listed mildest first, so '{mildest}' cannot follow '{names[0]}'.")
     if normal and kind == "subtypes":
         if normal.casefold() not in map(str.casefold, names):
             raise HcftError(f"The normal class '{normal}' is none of the classes ({', '.join(names)}).")
@@ -88,6 +92,8 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
     files = _by_key(find_features(config.features)) if config.features else slides
     _match_rows(intake, rows, files, source)
 
+    enlarged: list[float] = []
+
     def checked(entry: Entry) -> Entry:
         if config.features:
             entry = replace(entry, features=entry.file, file="")
@@ -98,7 +104,8 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
                 return replace(entry, file=found[0].relative_to(config.slides).as_posix(), mpp=slide.mpp)
         with open_slide(source / entry.file, mpp=entry.mpp) as slide:
             if slide.mpp is not None or slide_mpp is None:
-                patch_span(slide, settings.patches)
+                if patch_span(slide, settings.patches) < settings.patches.size and slide.mpp:
+                    enlarged.append(slide.mpp)
                 return entry
         return checked(replace(entry, mpp=slide_mpp))
 
@@ -108,12 +115,32 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
     intake.entries = complete_splits(list(outcome.results.values()), settings.seed)
     intake.blockers += reasons_not_to_train(intake.entries, settings.task)
     if not any(row.patient or tcga_patient(row.slide) for row in rows):
-        intake.notes.append("The table names no patients, so each slide counts as a patient of its own.")
+        intake.notes.append(
+            "The table names no patients, so each slide counts as a patient of its own. If a column names "
+            "them, give it as --patient-column, or a patient may be both trained and tested on."
+        )
+    if enlarged:
+        intake.notes.append(
+            f"At up to {max(enlarged):.3g} µm per pixel, {len(enlarged)} slide(s) have less detail than "
+            f"--mpp {settings.patches.mpp:g} asks for, and will be enlarged."
+        )
+    intake.notes += _rare_classes(intake)
     if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
         intake.notes.append(f"Rows with no split join their patient's, or else training: {blank} of them.")
     if config.annotations:
         _check_annotations(intake, config.annotations, config.groups)
     return intake
+
+
+def _rare_classes(intake: Intake) -> list[str]:
+    """They are often a slip in one cell."""
+    classes, counts = intake.task.classes, Counter(entry.label for entry in intake.entries)
+    return [
+        f"Only {count} slide(s) are '{classes[label]}', too few to learn and test it."
+        + did_you_mean(classes[label], set(classes) - {classes[label]})
+        for label, count in sorted(counts.items())
+        if count < _FEWEST_SLIDES
+    ]
 
 
 def _by_key(paths: Iterable[Path]) -> dict[str, list[Path]]:

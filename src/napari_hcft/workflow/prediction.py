@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_hcft.errors import HcftError
 from napari_hcft.exchange.features import find_features
-from napari_hcft.files import PathLike, write_csv
+from napari_hcft.files import PathLike, copy_file, write_csv
 from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.slides import open_slide
@@ -120,7 +121,7 @@ class Model:
             failed = [
                 [name, *[""] * (len(header) - 2), str(error)] for name, error in outcome.failures.items()
             ]
-            write_csv(Path(out) / "predictions.csv", header, [*made, *failed])
+            _write_calls(Path(out) / "predictions.csv", header, [*made, *failed])
         outcome.raise_failures()
         return list(outcome.results.values())
 
@@ -149,6 +150,19 @@ class Model:
     def _score(self, features: Floats) -> Scores:
         classifier, extractor = self._networks
         return classifier.score(features, extractor.device)
+
+
+def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
+    """Earlier calls, on other slides or by another model, are kept under a number."""
+    earlier = path.read_bytes() if path.exists() else None
+    kept = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
+    if earlier:
+        copy_file(path, kept)
+    write_csv(path, header, rows)
+    if earlier == path.read_bytes():
+        kept.unlink()
+    elif earlier:
+        logging.getLogger(__name__).warning("The earlier %s is now %s.", path.name, kept)
 
 
 def load_model(path: PathLike, *, device: str = "auto") -> Model:

@@ -129,7 +129,7 @@ def _round(state: State, made: RoundStatus) -> dict[str, Any]:
 def _clusters(state: State, folder: RoundFolder, task: Task) -> list[tuple[str, str, Image.Image | None]]:
     selection, cards = read_selection(folder.selection), []
     for cluster, members in selection.patches.query("split == 'train'").groupby("second_cluster"):
-        owner, sheet = selection.second.owners[cluster], None
+        (label, count), sheet = next(iter(members["label"].value_counts().items())), None
         for place, patch in enumerate(members.nsmallest(_TYPICAL_ACROSS**2, "second_distance").itertuples()):
             with suppress(HcftError), state.open_slide(patch.slide) as slide:
                 pixels = slide.read_patches([patch.x, patch.y], patch.span, _TYPICAL_SIDE - 2)[0]
@@ -138,10 +138,8 @@ def _clusters(state: State, folder: RoundFolder, task: Task) -> list[tuple[str, 
                     Image.fromarray(pixels),
                     (place % _TYPICAL_ACROSS * _TYPICAL_SIDE, place // _TYPICAL_ACROSS * _TYPICAL_SIDE),
                 )
-        caption = (
-            f"#{cluster + 1}: {task.classes[owner] if owner >= 0 else 'no class'}, {len(members)} patches"
-        )
-        cards.append((label_colour(task, owner), caption, sheet))
+        caption = f"#{cluster + 1}: {count} of {len(members)} {task.label_name(label)}"
+        cards.append((label_colour(task, label), caption, sheet))
     return cards
 
 

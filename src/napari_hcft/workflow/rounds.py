@@ -32,7 +32,7 @@ from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.scoring import RoundModel, features_key, read_classifier
 from napari_hcft.workflow.selecting import select
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import changes
+from napari_hcft.workflow.status import changes, last_full_round
 
 _NEW_WEIGHTS, _TUNING, _HEAD, _SELECTION = range(4)
 _RECORDED_PACKAGES = ("napari-hcft", "torch", "timm", "scikit-learn", "numpy")
@@ -56,12 +56,13 @@ class RoundMaker:
         folder = self._folder
         self._roster.check_trainable()
         plan = self._start()
-        if self._parent and not folder.selection.exists():
-            self._select(self._parent, plan)
+        tuning = folder.read_tuning()
+        quick = tuning.quick if tuning else quick
+        if self._parent and not self._can_learn_from(folder, quick):
+            self._select(self._parent, plan, quick)
             if stop_for_review:
                 return False
-        tuning = folder.read_tuning()
-        if self._parent and (tuning.quick if tuning else quick):
+        if self._parent and quick:
             self._learn_quickly(self._parent)
         else:
             if self._parent and not tuning:
@@ -125,10 +126,18 @@ class RoundMaker:
         model.encode(self._roster, self._roster.slides(), self._report)
         self._roster.check_trainable()
 
-    def _select(self, folder: RoundFolder, plan: Plan) -> None:
+    def _can_learn_from(self, folder: RoundFolder, quick: bool) -> bool:
+        """A quick round may go over the last full round's patches again. A full one needs newer ones."""
+        assert self._parent
+        if quick or not folder.selection.exists():
+            return folder.selection.exists()
+        spent = self._state.folder.round(last_full_round(self._state, self._parent.number)).selection
+        return not (spent.exists() and spent.read_bytes() == folder.selection.read_bytes())
+
+    def _select(self, folder: RoundFolder, plan: Plan, quick: bool) -> None:
         record = folder.read_record()
         if (
-            record.quick
+            self._can_learn_from(folder, quick)
             and not record.left_out
             and record.plan == plan.model_copy(update={"parent": record.plan.parent})
         ):

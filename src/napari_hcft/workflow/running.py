@@ -1,11 +1,12 @@
 """Running a study: making the rounds that are missing, then scoring the test slides."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.errors import BatchError, HcftError, SlideError
-from napari_hcft.progress import Reporter, within_round
+from napari_hcft.progress import Progress, Reporter, within_round
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.workflow.goals import Goal, check_quick, last_round
 from napari_hcft.workflow.machines import Machines
@@ -90,12 +91,16 @@ def score_tests(
 ) -> dict[str, SlideError]:
     """Encode and score the test slides that these rounds have not scored yet. Returns the failures."""
     failures: dict[str, SlideError] = {}
+
+    def testing(progress: Progress) -> None:
+        report(replace(progress, run="test slides"))
+
     for folder in map(state.folder.round, sorted(numbers)):
         roster = Roster(
             state, unscored(state, folder), folder.read_record().plan.settings.patches, report, machines
         )
         if roster.slides():
-            model, round_report = encode_roster(state, folder, roster, machines, report)
+            model, round_report = encode_roster(state, folder, roster, machines, testing)
             model.score(roster.slides(), round_report)
         failures |= roster.outcome.failures
     return failures

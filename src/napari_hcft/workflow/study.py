@@ -195,9 +195,13 @@ class Study:
         available = self.selections()
         number = max(available, default=1) if round is None else round
         if number not in available:
-            raise HcftError(
-                f"{self.path}: round {number} has selected no patches. Rounds from 1 on do, in `hcft run`."
+            advice = (
+                f"These have: {', '.join(map(str, available))}."
+                if available
+                else "Round 1 will, in `hcft run`."
             )
+            which = "no round has" if round is None else f"round {number} has not"
+            raise HcftError(f"{self.path}: {which} selected any patches. {advice}")
         return Review(self._reread(), self.state.folder.round(number), reviewer)
 
     def export(

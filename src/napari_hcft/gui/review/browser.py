@@ -15,15 +15,15 @@ from napari_hcft.workflow.filters import PatchSet, subject_classes
 from napari_hcft.workflow.review import Review
 
 _SETS = {
-    "Positives": PatchSet.POSITIVE,
+    "Clean patches": PatchSet.POSITIVE,
     "Hard negatives": PatchSet.HARD_NEGATIVE,
     "Dropped": PatchSet.DROPPED,
     "Unsure": PatchSet.UNSURE,
-    "Artefacts": PatchSet.ARTEFACT,
+    "Junk": PatchSet.ARTEFACT,
 }
 _REVIEWED, _CONTRADICTIONS = "reviewed", "contradictions"
 _TABS = {
-    "Clusters": "The second clustering, which decided each patch's fate. Click a card to see its patches.",
+    "Clusters": "Groups of similar patches, each named by its commonest label. Click one to see its patches.",
     "First clusters": "The first clustering, of confident patches only, which led to the hard negatives.",
     "Map": "Patches with similar features lie close together. Draw around some to see them.",
 }
@@ -57,6 +57,7 @@ class Browser(QWidget):
         self.tabs.currentChanged.connect(self._on_tab)
         self.map.lassoed.connect(self._on_lasso)
         self.cards.toggled.connect(self._on_card)
+        self.slide.chosen.connect(self._show_cards)
         for choice in (self.patch_set, self.patch_class, self.slide):
             choice.chosen.connect(self.changed)
 
@@ -84,13 +85,14 @@ class Browser(QWidget):
         self._patches = patches
         self._show_cards()
 
-    def widen(self) -> None:
-        """Drop every filter."""
+    def show_only(self, slide: str) -> None:
+        """Drop every filter, and show all of one slide's patches."""
         self._lassoed, self.cards.chosen = None, None
         self.map.forget_lasso()
-        self.cards.viewport().update()
-        for choice in (self.patch_set, self.patch_class, self.slide):
+        for choice in (self.patch_set, self.patch_class):
             choice.select(None)
+        self.slide.select(("slide", slide))
+        self._show_cards()
 
     def matching(self) -> NDArray[np.intp]:
         """The rows that pass the filters, most doubtful first."""
@@ -102,11 +104,9 @@ class Browser(QWidget):
         """Which patches pass the filters. The counts and the map are made to agree."""
         assert self._review
         patches, task = self._patches, self._review.task
-        keep = np.ones(len(patches), bool)
+        keep = self._on_chosen_slides()
         if self.patch_class.value is not None:
             keep &= (subject_classes(patches, task) == self.patch_class.value).to_numpy()
-        if self.slide.value:
-            keep &= (patches[self.slide.value[0]] == self.slide.value[1]).to_numpy()
         if self.cards.chosen is not None:
             keep &= (patches[f"{self._clustering}_cluster"] == self.cards.chosen).to_numpy()
         if self._lassoed is not None:
@@ -126,10 +126,17 @@ class Browser(QWidget):
             self.map.show_points(patches[["map_x", "map_y"]].to_numpy(), colours_of(patches, task), keep)
         return keep
 
+    def _on_chosen_slides(self) -> NDArray[np.bool_]:
+        if not self.slide.value:
+            return np.ones(len(self._patches), bool)
+        name, value = self.slide.value
+        return (self._patches[name] == value).to_numpy(copy=True)
+
     def _show_cards(self) -> None:
         if self._review:
             which = self._clustering
-            self.cards.fill(cards_of(self._patches, getattr(self._review, which), which, self._review.task))
+            patches = self._patches[self._on_chosen_slides()]
+            self.cards.fill(cards_of(patches, getattr(self._review, which), which, self._review.task))
 
     def _on_tab(self, index: int) -> None:
         self._lassoed, self.cards.chosen = None, None

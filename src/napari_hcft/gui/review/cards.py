@@ -1,4 +1,4 @@
-"""A clustering as a row of cards: typical patches, owner, size and mix of labels."""
+"""A clustering as a row of cards: typical patches, size and mix of labels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,8 @@ CARD = QSize(2 * _PICTURE + 2 + 2 * _PAD + 4, 2 * _PICTURE + 2 * _LINE + 3 * _PA
 @dataclass(frozen=True)
 class Card:
     cluster: int
-    owner: str
+    title: str
+    """The commonest label among its patches."""
     colour: str
     size: int
     typical: list[Patch]
@@ -34,33 +35,30 @@ class Card:
 
 
 def cards_of(patches: pd.DataFrame, clustering: Clustering, which: str, task: Task) -> list[Card]:
-    """`which` is "first" or "second". Lesions' clusters come first, since they most need a look."""
+    """`which` is "first" or "second". Those richest in lesion come first, since they most need a look."""
     cards = []
     members_of = patches.groupby(f"{which}_cluster").indices
     distances, labels = patches[f"{which}_distance"].to_numpy(), patches["label"].to_numpy()
-    for cluster in np.argsort(-clustering.owners, kind="stable").tolist():
-        if (members := members_of.get(cluster)) is None:
-            continue
-        owner = int(clustering.owners[cluster])
-        name = "no class" if owner == NOBODY else task.classes[owner]
+    lesion = patches["model_label"].isin(task.lesions).to_numpy()
+    for cluster in sorted(members_of.keys() - {NOBODY}, key=lambda c: (-lesion[members_of[c]].mean(), c)):
+        members, owner = members_of[cluster], int(clustering.owners[cluster])
         typical = patches.iloc[members[np.argsort(distances[members])[:4]]]
         present, counts = (array.tolist() for array in np.unique(labels[members], return_counts=True))
-        mix = ", ".join(
-            f"{n} {task.patch_labels[k] if k >= 0 else 'left out'}"
-            for k, n in zip(present, counts, strict=True)
-        )
+        commonest = present[np.argmax(counts)]
+        mix = ", ".join(f"{n} {task.label_name(k)}" for k, n in zip(present, counts, strict=True))
         votes = ", ".join(
             f"{n} from {c} slides" for c, n in zip(task.classes, clustering.votes[cluster], strict=True)
         )
         cards.append(
             Card(
-                cluster,
-                name,
-                label_colour(task, owner),
+                int(cluster),
+                "look-alike" if commonest >= len(task.classes) else task.label_name(commonest),
+                label_colour(task, commonest),
                 len(members),
                 [place_of(patch) for patch in typical[["slide", "x", "y", "span"]].itertuples()],
                 [(label_colour(task, k), n) for k, n in zip(present, counts, strict=True)],
-                f"Cluster {cluster + 1} belongs to {name}.\nVotes: {votes}.\nLabels: {mix}.",
+                f"Cluster {cluster + 1}: {mix}.\nIts votes, {votes}, give it to "
+                f"{'no class' if owner == NOBODY else task.classes[owner]}.",
             )
         )
     return cards
@@ -106,8 +104,8 @@ class _Painter(QStyledItemDelegate):
         top += 8
         painter.fillRect(QRect(left, top + 3, 9, 9), QColor(card.colour))
         painter.setPen(ink)
-        owner = painter.fontMetrics().elidedText(card.owner, Qt.TextElideMode.ElideRight, width - 13)
-        painter.drawText(QRect(left + 13, top, width, _LINE), Qt.AlignmentFlag.AlignVCenter, owner)
+        title = painter.fontMetrics().elidedText(card.title, Qt.TextElideMode.ElideRight, width - 13)
+        painter.drawText(QRect(left + 13, top, width, _LINE), Qt.AlignmentFlag.AlignVCenter, title)
         painter.setOpacity(0.7)
         line = QRect(left, top + _LINE, width, _LINE)
         painter.drawText(line, Qt.AlignmentFlag.AlignVCenter, f"#{card.cluster + 1}")
@@ -138,6 +136,7 @@ class CardStrip(QListView):
     def fill(self, cards: list[Card]) -> None:
         scrolled = self.horizontalScrollBar().value()
         self._cards.beginResetModel()
+        self.chosen = self.chosen if any(card.cluster == self.chosen for card in cards) else None
         self._cards.cards = tuple(cards)
         self._cards.endResetModel()
         self.horizontalScrollBar().setValue(scrolled)

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -6,7 +5,6 @@ import napari
 import numpy as np
 import pandas as pd
 import shapely
-from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.exchange.patches import patch_shapes
@@ -21,11 +19,12 @@ from napari_hcft.gui.parts import (
     heading,
     panel,
     row,
-    text,
     tip,
 )
 from napari_hcft.gui.review import words
 from napari_hcft.gui.review.browser import Browser
+from napari_hcft.gui.review.caption import Caption
+from napari_hcft.gui.review.judging import Judging
 from napari_hcft.gui.review.quick_round import QuickRound
 from napari_hcft.gui.review.verdict_bar import VerdictBar, bind
 from napari_hcft.store.verdicts import Verdict
@@ -54,17 +53,14 @@ class ReviewDock(Dock):
 
     def _create_controls(self) -> None:
         self.round = Choice("The round whose patches to review. Verdicts count in every later round.")
-        self.undo_button = button("Undo", "Withdraw your last verdict (Ctrl+Z)", self._undo)
-        self.redo_button = button("Redo", "Give it again (Ctrl+Shift+Z)", self._redo)
+        self.judging = Judging(self)
         self.browser = Browser(self.bench.thumbnails)
         self._search_title = heading()
         self.back_button = button("Back", "Return to the round's patches (Esc)", self._show_matching)
         self._search_bar = panel(row(self._search_title, self.back_button))
         self._search_bar.layout().setStretch(0, 1)
         self.gallery = Gallery(self.bench.thumbnails, 100)
-        self.headline, self.explanation, self.tally = heading(), text(), text()
-        self.headline.setWordWrap(False)
-        self.explanation.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 6)
+        self.caption = Caption()
         self.verdicts = VerdictBar(self)
         self.similar_button = button(
             "Find similar  [G]", "Search the whole cohort for patches like this one", self._find_similar
@@ -73,17 +69,16 @@ class ReviewDock(Dock):
             "Follow", checked=True, toolTip=tip("Show each patch in its place as you come to it")
         )
         self.quick = QuickRound(self)
-        top = row(self.round, self.tally, self.undo_button, self.redo_button)
+        top = row(self.round, self.judging)
         top.setStretch(0, 2)
-        top.setStretch(1, 3)
+        top.setStretch(1, 5)
         bottom = row(self.follow, None, self.similar_button, self.quick.button)
         layout = column(
             top,
             self.browser,
             self._search_bar,
             self.gallery,
-            self.headline,
-            self.explanation,
+            self.caption,
             self.verdicts,
             bottom,
             self.quick.meter,
@@ -101,9 +96,10 @@ class ReviewDock(Dock):
         self.gallery.doubleClicked.connect(self._go_to_current)
         self.gallery.selection_changed.connect(self._describe)
         self.verdicts.judged.connect(self._judge)
+        self.judging.changed.connect(self._redraw)
+        self.judging.passed.connect(partial(self._move_to, step=1))
+        self.judging.returned.connect(self._move_to)
         for keys, action in (
-            (QKeySequence.StandardKey.Undo, self._undo),
-            ("Ctrl+Shift+Z", self._redo),
             ("G", self._find_similar),
             ("Esc", self._show_matching),
             ("Return", self._go_to_current),
@@ -135,6 +131,7 @@ class ReviewDock(Dock):
         if subject == self._loaded:
             return
         self._loaded, self.review = subject, None
+        self.judging.start(None)
         for topic in ("load", "search", "redraw"):
             self.background.forget(topic)
         self._show_on_slide()
@@ -144,11 +141,12 @@ class ReviewDock(Dock):
 
     def _on_loaded(self, review: Review) -> None:
         self.review, self.patches = review, review.patches
+        self.judging.start(review)
         self.verdicts.offer(review.task)
         self.browser.start(review)
         self.show_page(self._page)
         self._show_matching()
-        self._show_tally()
+        self.judging.show_tally(self.patches)
         self.on_visibility()
 
     def _show_matching(self) -> None:
@@ -176,17 +174,10 @@ class ReviewDock(Dock):
 
     def _describe(self) -> None:
         patch, count = self._current(), len(self.gallery.selected())
-        if not self.review or patch is None:
-            self.headline.setText(
-                "No patch is selected." if len(self.shown) else "No patch passes these filters."
-            )
-            self.explanation.clear()
-        elif count > 1:
-            self.headline.setText(f"{count:,} patches selected")
-            self.explanation.setText("A verdict applies to them all.")
+        if self.review and patch is not None:
+            self.caption.describe(patch, self.review.task, count)
         else:
-            self.headline.setText(words.headline(patch, self.review.task))
-            self.explanation.setText(words.explanation(patch, self.review.task))
+            self.caption.say("No patch is selected." if len(self.shown) else "No patch passes these filters.")
         self.browser.map.mark(None if patch is None else self._row_of(patch))
 
     def _row_of(self, patch: Any, among: pd.DataFrame | None = None) -> int | None:
@@ -241,8 +232,7 @@ class ReviewDock(Dock):
             if self._row_of(patch) is None:
                 self._show_found("The patch that you clicked", found)
             else:
-                self.browser.widen()
-                self.browser.slide.select(("slide", patch.slide))
+                self.browser.show_only(patch.slide)
                 self._show_matching()
         self.gallery.go_to(self._row_of(patch, self.shown) or 0)
         self.gallery.setFocus()
@@ -268,34 +258,15 @@ class ReviewDock(Dock):
             return
         whole_cluster = self.browser.cards.chosen is not None and 1 < len(positions) == len(self.shown)
         bulk = whole_cluster or len(positions) > _MOST_SEEN_AT_ONCE
-        self.dismiss_problem()
-        judge = partial(self.review.judge, self.shown.iloc[positions], verdict, label, bulk=bulk)
-        self._change(judge, partial(self._on_judged, len(positions)))
-        if positions[-1] + 1 < len(self.shown):
-            self.gallery.go_to(positions[-1] + 1)
+        self.judging.judge(self.shown.iloc[positions], verdict, label, bulk=bulk)
+
+    def _move_to(self, patch: Any, step: int = 0) -> None:
+        if (position := self._row_of(patch, self.shown)) is not None and position + step < len(self.shown):
+            self.gallery.go_to(position + step)
             self._follow()
 
-    def _on_judged(self, asked: int, taken: int) -> None:
-        if taken < asked:
-            self.show_problem(
-                f"{asked - taken:,} of {asked:,} did not take the verdict. A patch with no label has none to "
-                "keep, and one that was judged singly is not overruled in bulk."
-            )
-
-    def _undo(self) -> None:
-        if self.review:
-            self._change(self.review.undo)
-
-    def _redo(self) -> None:
-        if self.review:
-            self._change(self.review.redo)
-
-    def _change(self, action: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
-        """Saving has no topic, so nothing ever replaces it. Redrawing has one, so it cannot fall behind."""
-        self.background.run(action, then)
-        self._redraw()
-
     def _redraw(self) -> None:
+        """Under a topic, so that it cannot fall behind the verdicts."""
         review, shown = self.review, self.shown
         assert review
 
@@ -309,14 +280,7 @@ class ReviewDock(Dock):
             self.browser.light()
             self.gallery.repaint_tiles()
             self._describe()
-            self._show_tally()
+            self.judging.show_tally(self.patches)
             self._outline()
 
         self.background.run(lambda: (review.patches, review.describe(shown)), apply, topic="redraw")
-
-    def _show_tally(self) -> None:
-        assert self.review
-        judged, against = (self.patches["source"] != "model").sum(), self.patches["contradicts"].sum()
-        self.tally.setText(f"{judged:,} reviewed" + f", ⚠ {against:,} against a label" * bool(against))
-        self.undo_button.setEnabled(self.review.can_undo)
-        self.redo_button.setEnabled(self.review.can_redo)

@@ -14,9 +14,9 @@ from napari_hcft.store.verdicts import Verdict
 
 _BADGES = {Verdict.ACCEPT: "✓", Verdict.RELABEL: "✎", Verdict.ARTEFACT: "✕", Verdict.UNSURE: "?"}
 _DEEDS = {
-    Verdict.ACCEPT: "Accepted",
+    Verdict.ACCEPT: "Kept",
     Verdict.RELABEL: "Relabelled",
-    Verdict.ARTEFACT: "Marked as an artefact",
+    Verdict.ARTEFACT: "Marked as junk",
     Verdict.UNSURE: "Marked as unsure",
 }
 

@@ -11,6 +11,7 @@ from napari_hcft.gui.parts import (
     Meter,
     button,
     column,
+    emphasise,
     folded,
     heading,
     panel,
@@ -55,7 +56,10 @@ class RoundsDock(Dock):
         self.cancel_button = button("Cancel", "Stop now. Finished stages are kept.", self.bench.rounds.cancel)
         self.quick_button = quick_round_button(lambda: self._start(quick=True))
         self.review_button = button(
-            "Review the patches", "Correct the pseudo-labels", lambda: self.bring_forward("Review")
+            "Review the patches",
+            "Correct the pseudo-labels",
+            lambda: self.bring_forward("Review"),
+            primary=True,
         )
         self._outdated = text()
         self.redo_button = button("Redo", "Replace the outdated rounds. Verdicts are kept.", self._redo)
@@ -128,9 +132,11 @@ class RoundsDock(Dock):
             self.form.show_settings(settings)
         following = len(status.rounds)
         if following != self.last_round.minimum() or not self.bench.rounds.job:
-            wanted = (
-                self.last_round.value() if self.bench.rounds.job or status.unfinished_round is not None else 1
+            begun = self.bench.rounds.job or status.unfinished_round is not None
+            quick_rounds = sum(made.record.quick for made in status.rounds) * (
+                not self.snapshot.state.config.features
             )
+            wanted = self.last_round.value() if begun else settings.rounds + quick_rounds
             self.last_round.setMinimum(following)
             self.last_round.setValue(wanted)
         self.results.show_status(status)
@@ -163,6 +169,7 @@ class RoundsDock(Dock):
         idle = not ours and not status.running
         self.situation.setText(situation)
         self.start_button.setText(action)
+        emphasise(self.start_button, not status.awaiting_review)
         for widget, shown in (
             (self.start_button, idle),
             (self._options, idle),

@@ -28,6 +28,8 @@ class ResultsTable(QTableWidget):
             name += " (outdated)" * bool(made.outdated)
             tuning = made.record.tuning
             tuned_on = f"Tuned on {tuning.summary}" if tuning else "Frozen encoder"
+            if made.record.quick:
+                tuned_on += "\nIts heatmaps are new. It calls slides as its parent does."
             for place, cell in enumerate([name, *_figures(made, status.rounds[0])]):
                 item = QTableWidgetItem(cell)
                 item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -49,7 +51,7 @@ def _figures(made: RoundStatus, first: RoundStatus) -> list[str]:
         return ["–"] * (len(_COLUMNS) - 1)
     change = (
         f"{made.val.auc - first.val.auc:+.3f}"
-        if made.round and first.val and first.val.auc is not None
+        if made.round and not made.record.quick and first.val and first.val.auc is not None
         else ""
     )
     return [

@@ -127,6 +127,10 @@ class StudyDock(Dock):
         if folder := QFileDialog.getExistingDirectory(self, "Open a study's folder"):
             self.bench.open_study(Path(folder))
 
+    def on_visibility(self) -> None:
+        if not self.in_front:
+            self.tissue.close_if_untouched()
+
     def on_close(self) -> None:
         self.tissue.leave()
 

@@ -22,9 +22,11 @@ from napari_hcft.gui.parts import (
     panel,
     row,
     scrolling,
+    suggest,
     tip,
 )
 from napari_hcft.gui.settings_form import SettingsForm
+from napari_hcft.models.presets import PRESETS
 from napari_hcft.settings import Recipe, parse_choices
 from napari_hcft.workflow.creation import Draft, draft_study
 from napari_hcft.workflow.datasets import DATASETS
@@ -74,11 +76,17 @@ class NewStudyForm(QWidget):
             "They are": self.kind,
         }
         fields = column(
-            form(basics | {"Save in": self.folder}), folded("Advanced", self._create_advanced()), self.report
+            form(basics | {"Save in": self.folder}), folded("Advanced", self._create_advanced()), None
         )
-        fields.setStretch(2, 1)
-        buttons = row(button("Cancel", "Close this form", self._cancel), self.create_button)
-        self.setLayout(column(heading("New study"), scrolling(fields), self._meter, buttons))
+        self.check_button = button(
+            "Check again", "After you have changed the table or the slides", self._read_classes
+        )
+        buttons = row(
+            button("Cancel", "Close this form", self._cancel), self.check_button, self.create_button
+        )
+        self.setLayout(column(heading("New study"), scrolling(fields), self.report, self._meter, buttons))
+        self.layout().setStretch(1, 3)
+        self.layout().setStretch(2, 2)
         self._connect()
 
     def _create_advanced(self) -> QWidget:
@@ -106,6 +114,7 @@ class NewStudyForm(QWidget):
         self.settings = SettingsForm(
             {"patches": "Patches", "encoder": "Encoder"}, hidden=["encoder.weights", "encoder.imported_width"]
         )
+        suggest(self.settings.sections["encoder"]["name"].native, PRESETS)
         extras = {
             "Weights": self.weights,
             "Annotations": self.annotations,
@@ -186,6 +195,8 @@ class NewStudyForm(QWidget):
                 self._on_classes,
                 topic="classes",
             )
+        else:
+            self._check()
 
     def _on_classes(self, names: list[str]) -> None:
         if sorted(names) != sorted(self._class_order()):

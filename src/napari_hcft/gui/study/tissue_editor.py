@@ -83,6 +83,10 @@ class TissueEditor(QWidget):
             study, name, _ = self._editing
             self._background.run(partial(study.keep_tissue, name, None), lambda _: self._open())
 
+    def close_if_untouched(self) -> None:
+        if not self._painted():
+            self._close()
+
     def leave(self) -> None:
         question = "Keep the changes to the tissue mask?"
         if (

@@ -1,0 +1,86 @@
+"""Giving, undoing and redoing verdicts, and keeping count of them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import Signal
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QWidget
+
+from napari_hcft.gui.dock import Dock
+from napari_hcft.gui.parts import button, row, text
+from napari_hcft.gui.review.verdict_bar import bind
+from napari_hcft.store.verdicts import Verdict
+from napari_hcft.workflow.review import Review
+
+
+class Judging(QWidget):
+    changed = Signal()
+    """A change is being saved. Work given to the dock's background from now on will see it."""
+    passed = Signal(object)
+    """The last patch of a verdict, which the reviewer is now done with."""
+    returned = Signal(object)
+    """The first patch of a verdict that was undone, which the next one is probably meant for."""
+
+    def __init__(self, dock: Dock) -> None:
+        super().__init__()
+        self._dock = dock
+        self._review: Review | None = None
+        # Kept here, since the next key may come before the review has saved the last.
+        self._done: list[pd.DataFrame] = []
+        self._undone: list[pd.DataFrame] = []
+        self.tally = text()
+        self.undo_button = button("Undo", "Withdraw your last verdict (Ctrl+Z)", self._undo)
+        self.redo_button = button("Redo", "Give it again (Ctrl+Shift+Z)", self._redo)
+        self.setLayout(row(self.tally, self.undo_button, self.redo_button))
+        self.layout().setStretch(0, 1)
+        bind(dock, QKeySequence.StandardKey.Undo, self._undo)
+        bind(dock, "Ctrl+Shift+Z", self._redo)
+
+    def start(self, review: Review | None) -> None:
+        self._review, self._done, self._undone = review, [], []
+
+    def judge(self, patches: pd.DataFrame, verdict: Verdict, label: str | None, *, bulk: bool) -> None:
+        assert self._review
+        ends = patches.iloc[[0, -1]]
+        self._done.append(ends)
+        self._undone.clear()
+        save = partial(self._review.judge, patches, verdict, label, bulk=bulk)
+        self._change(save, partial(self._on_judged, ends, len(patches)))
+        self.passed.emit(ends.iloc[-1])
+
+    def show_tally(self, patches: pd.DataFrame) -> None:
+        assert self._review
+        judged, against = (patches["source"] != "model").sum(), patches["contradicts"].sum()
+        self.tally.setText(f"{judged:,} reviewed" + f", ⚠ {against:,} against a label" * bool(against))
+        self.undo_button.setEnabled(self._review.can_undo)
+        self.redo_button.setEnabled(bool(self._undone) and self._review.can_redo)
+
+    def _on_judged(self, ends: pd.DataFrame, asked: int, taken: int) -> None:
+        if not taken:
+            self._done = [other for other in self._done if other is not ends]
+        if taken < asked:
+            self._dock.show_problem(
+                f"{asked - taken:,} of {asked:,} did not take the verdict. A patch with no label has none to "
+                "keep, and one that was judged singly is not overruled in bulk."
+            )
+
+    def _undo(self) -> None:
+        if self._review and self._done:
+            self._undone.append(self._done.pop())
+            self._change(self._review.undo)
+            self.returned.emit(self._undone[-1].iloc[0])
+
+    def _redo(self) -> None:
+        if self._review and self._undone:
+            self._done.append(self._undone.pop())
+            self._change(self._review.redo)
+            self.passed.emit(self._done[-1].iloc[-1])
+
+    def _change(self, save: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
+        """Saving has no topic, so nothing ever replaces it."""
+        self._dock.dismiss_problem()
+        self._dock.background.run(save, then)
+        self.changed.emit()
