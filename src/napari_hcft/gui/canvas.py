@@ -22,6 +22,7 @@ SLIDE, HEATMAP, ANNOTATIONS, PATCHES, MARKER, TISSUE = ORDER = (
     *("Slide", "Heatmap", "Annotations", "Selected patches", "This patch", "Tissue"),
 )
 _OVERLAYS = (HEATMAP, ANNOTATIONS, PATCHES, MARKER)
+_HEATMAP_OPACITY = 0.75
 _LINE_PIXELS = 2.5
 _CLICK_SLACK_PIXELS = 4
 _PATCHES_ACROSS_VIEW = 7
@@ -103,20 +104,19 @@ class Canvas(QObject):
         colours: np.ndarray,
         name: str,
         shapes: Callable[[], Iterable[Shape]],
-        opacity: float,
     ) -> None:
         assert self.slide
         options = {
             "name": name,
             "colormap": Colormap(colours, name=f"HC-FT {hash(colours.tobytes()) % 16**6:06x}"),
             "contrast_limits": (0, 1),
-            "opacity": opacity,
             "metadata": {SHAPES_KEY: Saveable(shapes, self.slide.origin)},
         }
         new = not self.layer(HEATMAP)
         layer = self._put(HEATMAP, Image, cells, options | placement(self.slide, cell))
         if new:
             layer.colorbar.visible, layer.visible = True, not self._heatmap_muted
+            layer.opacity = _HEATMAP_OPACITY
 
     def mute_heatmap(self, muted: bool) -> None:
         """Reviewers need to see the tissue."""

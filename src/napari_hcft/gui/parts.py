@@ -129,6 +129,7 @@ def suggest(line: QLineEdit, options: Iterable[str]) -> None:
     completer = QCompleter(list(options), line)
     completer.setCompletionMode(QCompleter.CompletionMode.UnfilteredPopupCompletion)
     completer.setMaxVisibleItems(12)
+    completer.popup().setParent(line, Qt.WindowType.Popup)  # So that it takes napari's theme.
     line.setCompleter(completer)
     arrow = line.addAction(_arrow("▾"), QLineEdit.ActionPosition.TrailingPosition)
     arrow.triggered.connect(lambda: (line.setFocus(), completer.complete()))

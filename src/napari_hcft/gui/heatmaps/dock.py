@@ -71,20 +71,10 @@ class HeatmapsDock(Dock):
         self.threshold = QSlider(
             Qt.Orientation.Horizontal, maximum=100, toolTip=tip("Hide the patches below this value")
         )
-        self.opacity = QSlider(
-            Qt.Orientation.Horizontal,
-            maximum=100,
-            value=75,
-            toolTip=tip("Lower it to see the tissue beneath"),
-        )
         self.outlines = QCheckBox("Outline the annotations", checked=True)
         self.top_patches = Gallery(self.bench.thumbnails, 104)
         controls = form(
-            {
-                "Map": row(self.kind, self.shown_class),
-                "Hide below": row(self.threshold, self._threshold_text),
-                "Opacity": self.opacity,
-            }
+            {"Map": row(self.kind, self.shown_class), "Hide below": row(self.threshold, self._threshold_text)}
         )
         self._page = self.add_page(
             column(
@@ -119,7 +109,7 @@ class HeatmapsDock(Dock):
         self.source.worker.ended.connect(self._on_live_ended)
         self.model.chosen.connect(self._on_model_chosen)
         self.kind.chosen.connect(self._on_kind_chosen)
-        for signal in (self.shown_class.chosen, self.threshold.valueChanged, self.opacity.valueChanged):
+        for signal in (self.shown_class.chosen, self.threshold.valueChanged):
             signal.connect(self._draw)
         self.outlines.toggled.connect(self._load_outlines)
         self.top_patches.visited.connect(self._fly_to)
@@ -288,12 +278,7 @@ class HeatmapsDock(Dock):
         colours = heat_colours(task, shown, kind)
         cells = np.where(self._cells >= threshold, self._cells, np.nan)
         self.bench.canvas.show_heatmap(
-            cells,
-            self._cell,
-            colours,
-            name,
-            lambda: _tiles(task, scored, shown, kind, threshold),
-            self.opacity.value() / 100,
+            cells, self._cell, colours, name, lambda: _tiles(task, scored, shown, kind, threshold)
         )
         best = np.argsort(-values, kind="stable")[:_TOP_PATCHES]
         assert self.bench.canvas.slide

@@ -64,6 +64,9 @@ class NewStudyForm(QWidget):
         )
         self.kind = Choice("Whether a slide of one class can also hold the classes before it", _KINDS)
         self.report = QPlainTextEdit(_GUIDE, readOnly=True, minimumHeight=150)
+        self.report.setStyleSheet(
+            "QPlainTextEdit { background: rgba(128, 128, 128, 30); border-radius: 4px; }"
+        )
         self.create_button = button(
             "Create study", "Write the study and find its tissue", self._create, primary=True
         )
