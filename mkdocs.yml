@@ -31,7 +31,7 @@ plugins:
             members_order: source
             filters: ["!^_"]
 nav:
-  - index.md
+  - Start: index.md
   - tutorial.md
   - How to:
       - how-to/cohort.md

@@ -11,7 +11,7 @@ from napari_hcft.settings import RECIPES, Section, Settings
 
 def _commands() -> Iterator[str]:
     for name, command in typer.main.get_command(app).commands.items():
-        context = command.context_class(command, info_name=f"hcft {name}", terminal_width=100)
+        context = command.context_class(command, info_name=f"hcft {name}", terminal_width=76)
         yield f"### {name}\n\n```text\n{command.get_help(context)}\n```\n"
 
 

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.status import Status
     from napari_hcft.workflow.study import Study
 
-_FEW_SLIDES = 20
 # In a file or a pipe, a table need not be squeezed into 80 columns.
 _console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 
@@ -156,7 +155,7 @@ def show_evaluation(evaluation: "Evaluation", *, intervals: bool = True) -> None
 
 
 def _remarks(evaluation: "Evaluation") -> Iterator[str]:
-    if (test := evaluation.rounds[evaluation.best_round].test) and test.slides < _FEW_SLIDES:
+    if (test := evaluation.rounds[evaluation.best_round].test) and test.few:
         yield f"With only {test.slides} test slides, these figures and their intervals mean little."
     for made in evaluation.rounds:
         if made.test and (gain := (made.test.gain_over_round_0 or {}).get("auc")):

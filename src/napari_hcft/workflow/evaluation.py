@@ -18,6 +18,8 @@ from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import RoundStatus, Status, truth_for
 from napari_hcft.workflow.truth import Truth
 
+_FEW_SLIDES = 20
+
 
 @dataclass(frozen=True)
 class SplitResult:
@@ -36,6 +38,11 @@ class SplitResult:
     """Of the default heatmap, unsmoothed and pooled over slides. None without annotations."""
     patches: dict[str, PatchMetrics] | None
     """By heatmap, the default first."""
+
+    @property
+    def few(self) -> bool:
+        """Whether there are too few slides for a bootstrap, whose intervals are then too narrow."""
+        return self.slides < _FEW_SLIDES
 
 
 @dataclass(frozen=True)
