@@ -50,11 +50,23 @@ def test_a_model_from_the_gpu_predicts_alike_on_the_cpu(cohort, weights, tmp_pat
     )
 
 
+@pytest.mark.skipif(not choose_device().has_cudnn, reason="only cuDNN fuses")
+@pytest.mark.parametrize("name", ["resnet18-random", "resnet50-random"])
+def test_fused_convolutions_are_used_and_agree_with_the_cpu(name, monkeypatch):
+    encoder, patches = (
+        pretrained_encoder(EncoderSettings(name=name)),
+        scene(400, 400)[None, -256:, -256:].copy(),
+    )
+    expected = Extractor(encoder, choose_device("cpu", "float32"))(patches)
+    monkeypatch.setattr("napari_hcft.models.extractor.fuse", None)
+    features = Extractor(encoder, choose_device())(patches)
+    assert torch.cosine_similarity(*map(torch.from_numpy, (features, expected))) > 0.999
+
+
 @pytest.mark.parametrize("layer", ["bn1", "layer1.0.bn1", "layer2.0.downsample.1", "layer3.1.bn2"])
-def test_an_overflow_anywhere_falls_back_to_float32(weights, layer):
-    encoder = pretrained_encoder(EncoderSettings(name="resnet18", weights=str(weights)))
-    encoder.network.get_submodule(layer).bias.data[0] = 6e4
-    encoder.network.get_submodule(layer).weight.data[0] *= 2e4
+def test_an_overflow_anywhere_falls_back_to_float32(layer):
+    encoder = pretrained_encoder(EncoderSettings(name="resnet18-random"))
+    encoder.network.get_submodule(layer).weight.data *= 1e6
     patches, extractor = scene(400, 400)[None, -256:, -256:].copy(), Extractor(encoder, choose_device())
     both = (extractor(patches), Extractor(encoder, choose_device("cpu", "float32"))(patches))
     assert torch.cosine_similarity(*map(torch.from_numpy, both)) > 0.999

@@ -13,6 +13,7 @@ import napari_hcft
 from napari_hcft import HcftError, open_slide
 from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.extractor import Extractor
+from napari_hcft.models.folded import suits_cudnn
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.settings import EncoderSettings
 
@@ -53,6 +54,13 @@ def test_resnet50_stops_after_its_third_stage():
     assert Extractor(pretrained_encoder(EncoderSettings(name="resnet50-random")), choose_device())(
         PATCHES[:1]
     ).shape == (1, 1024)
+
+
+def test_only_a_network_that_cannot_overflow_is_fused():
+    encoder = pretrained_encoder(EncoderSettings(name="resnet18-random"))
+    assert suits_cudnn(encoder)
+    encoder.network.layer2[0].bn1.bias.data[0] = 1e4
+    assert not suits_cudnn(encoder)
 
 
 def test_float16_overflow_falls_back_to_float32(weights):

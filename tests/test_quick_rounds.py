@@ -58,6 +58,7 @@ def test_quick_rounds_leave_the_full_ones_as_they_would_have_been(study, finishe
 
 
 def test_a_quick_round_learns_from_the_reviewed_patches_and_the_next_full_one_chooses_anew(study):
+    study.configure(rounds=3, tuning={"max_epochs": 1})
     study.run(quick=True)
     assert study.review(2).patches.equals(study.review(1).patches)
     study.run(3, quick=True, review=True)

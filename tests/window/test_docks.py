@@ -18,6 +18,7 @@ from napari_hcft.gui.canvas import HEATMAP, MARKER, PATCHES, TISSUE
 from napari_hcft.gui.docks import DOCKS, frame_of
 from napari_hcft.gui.layers import to_world
 from napari_hcft.metrics.scores import Heatmap
+from napari_hcft.store.verdicts import VerdictLog
 
 
 def shown_cells(session):
@@ -326,6 +327,29 @@ def test_after_an_undo_the_next_verdict_corrects_that_patch(session, study):
     for keys in ("K", "U", "U", "Ctrl+Z", "J", "U", "Ctrl+Z", "Ctrl+Shift+Z", "K"):
         session.press(keys)
     assert dock.shown["verdict"].tolist()[:6] == ["accept", "unsure", "artefact", "unsure", "accept", ""]
+
+
+def test_a_click_finds_a_judged_patch_on_a_slide_that_the_model_passed_over(session, study):
+    review = study.review()
+    review.judge(review.patch_at("tumor_7", 3 * PATCH, 3 * PATCH), "unsure")
+    session.open(study)
+    dock = session.dock("Review")
+    session.bench.show_slide("tumor_7")
+    session.wait(lambda: session.bench.slide_id == "tumor_7")
+    session.click(session.canvas_widget, session.on_screen(3.5 * PATCH, 3.5 * PATCH))
+    assert dock.shown.iloc[dock.gallery.current][["slide", "x"]].tolist() == ["tumor_7", 3 * PATCH]
+
+
+def test_undoing_a_verdict_that_was_never_saved_withdraws_no_other(session, study, monkeypatch):
+    session.open(study)
+    dock = session.dock("Review")
+    session.press("K")
+    with monkeypatch.context() as patched:
+        patched.setattr(VerdictLog, "append", lambda *_: study.path.rmdir())
+        session.press("U")
+    assert dock.problem.text()
+    session.press("Ctrl+Z")
+    assert dock.shown["verdict"].tolist()[:2] == ["accept", ""]
 
 
 def test_a_card_counts_and_names_the_patches_that_it_opens(session, study):

@@ -38,7 +38,7 @@ def run(
     from napari_hcft.workflow.study import Study
 
     opened = Study(study)
-    before = opened.status()
+    before = opened.status().rounds if redo_from is None else None  # A round to redo may be damaged.
     with progress_bars() as progress:
         after = opened.run(
             rounds,
@@ -50,7 +50,7 @@ def run(
             progress=progress,
         )
     display.show_status(opened, after)
-    if after.rounds == before.rounds and after.unfinished_round is None:
+    if after.rounds == before and after.unfinished_round is None:
         why = "there is no new verdict" if quick and rounds is None else "those asked for exist"
         display.say(f"No round was made: {why}. For another, add --rounds {len(after.rounds)}.")
 

@@ -14,7 +14,7 @@ from napari_hcft.errors import HcftError
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.models.device import Device, choose_device, keep_freed_memory
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.models.folded import CudnnResNet
+from napari_hcft.models.folded import CudnnResNet, suits_cudnn
 from napari_hcft.models.quantised import QuantisedResNet
 from napari_hcft.slides.slide import Pixels
 
@@ -34,6 +34,7 @@ class Extractor:
         self._encoder = deepcopy(encoder).eval().to(device.place)
         self._batch_limit = 2**31
         self._copying = torch.cuda.Stream(device.place) if device.place.type == "cuda" else None
+        self._fuses = device.has_cudnn and device.dtype == torch.float16 and suits_cudnn(self._encoder)
         self._prepare(device.dtype)
         if device.place.type == "cpu":
             keep_freed_memory()
@@ -64,10 +65,14 @@ class Extractor:
             with torch.inference_mode():
                 features = torch.cat([self._encode(batch) for batch in self._uploaded(patches).split(size)])
                 features = features.to("cpu", non_blocking=(self._copying is not None))
-        except torch.OutOfMemoryError:
-            if size == 1:
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) and size > 1:
+                self._batch_limit = size // 2
+            elif self._fuses:  # Not every card has a fused kernel for every layer.
+                self._fuses = False
+                self._prepare(dtype)
+            else:
                 raise
-            self._batch_limit = size // 2
             return lambda: self(patches)  # By then, the failed batch's tensors have been let go.
         if self._copying is not None:
             arrived = torch.cuda.current_stream(self.device.place).record_event()
@@ -99,7 +104,7 @@ class Extractor:
         self._dtype = dtype
         if self.spec.int8:
             self._folded: Callable[[Tensor], Tensor] = QuantisedResNet(self._encoder, dtype)
-        elif self.spec.is_plain_resnet and self.device.has_cudnn and dtype == torch.float16:
+        elif self._fuses and dtype == torch.float16:
             self._folded = CudnnResNet(self._encoder.network, dtype)
         elif self._encoder.is_resnet:
             self._folded = fuse(self._encoder.network).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
+from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.stains import textures
+
 Values = TypeVar("Values")
+
+_HEADROOM = 50
 
 
 class Convolution(Protocol[Values]):
@@ -41,6 +47,20 @@ def through(blocks: Sequence[Block[Values]], values: Values) -> Values:
             values = convolution(values)
         values = last(values, shortcut)
     return values
+
+
+def suits_cudnn(encoder: Encoder) -> bool:
+    """A fused ReLU may turn an overflow's NaN into 0, so the values must stay far within float16's range."""
+    if not encoder.spec.is_plain_resnet:
+        return False
+    peaks: list[Tensor] = []
+    with ExitStack() as hooks, torch.inference_mode():
+        for norm in (module for module in encoder.modules() if isinstance(module, nn.BatchNorm2d)):
+            hooks.enter_context(
+                norm.register_forward_hook(lambda _, __, values: peaks.append(values.abs().max()))
+            )
+        encoder(textures().to(encoder.mean.device))
+    return bool(torch.stack(peaks).max() * _HEADROOM < torch.finfo(torch.float16).max)
 
 
 class CudnnResNet:

@@ -6,17 +6,15 @@ Activation ranges are measured on drawn textures, so a slide's features never de
 import platform
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.folded import fold, through
-from napari_hcft.models.stains import EOSIN, HAEMATOXYLIN
+from napari_hcft.models.stains import textures
 from napari_hcft.specs import EncoderSpec
 
-_TEXTURES, _TEXTURE_SIDE = 12, 128
 # Real tissue excites some channels more than the textures do.
 _HEADROOM = 1.3
 _USUAL_BATCH = 8
@@ -102,7 +100,7 @@ class QuantisedResNet:
         # Three colours are too few to fill the integer kernels, so the first layer stays as it is.
         self._stem = nn.Sequential(stem, pool, nn.ReLU(inplace=True))
         with torch.inference_mode():
-            values = self._stem(encoder.normalised(_textures()))
+            values = self._stem(encoder.normalised(textures()))
             self._step = _HEADROOM * float(values.max()) / 255
             through(self._blocks, _Bytes(values, self._step))
         self._stem.to(stem_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -111,16 +109,3 @@ class QuantisedResNet:
         data = self._stem(images).float().div_(self._step).add_(0.5).clamp_(max=255).to(torch.uint8)
         last = through(self._blocks, _Bytes(data, self._step))
         return last.data.float().mean((2, 3)) * last.step
-
-
-def _textures() -> Tensor:
-    """Blotches of two stains on glass, from fine to coarse and from faint to dark."""
-    rng, frequency = np.random.default_rng(0), np.fft.fftfreq(_TEXTURE_SIDE)
-    radius = np.hypot(frequency[:, None], frequency)
-    grain = np.geomspace(0.03, 0.2, _TEXTURES).reshape(-1, 1, 1, 1)
-    noise = np.fft.fft2(rng.standard_normal((_TEXTURES, 2, _TEXTURE_SIDE, _TEXTURE_SIDE)))
-    fields = np.fft.ifft2(noise / (1 + (radius / grain) ** 3)).real
-    amounts = (fields / fields.std((2, 3), keepdims=True) + 0.3).clip(0) * rng.uniform(
-        0.3, 1.5, (_TEXTURES, 2, 1, 1)
-    )
-    return torch.from_numpy(np.exp(-np.einsum("nsyx,sc->ncyx", amounts, (HAEMATOXYLIN, EOSIN)))).float()

@@ -57,7 +57,10 @@ def repository_of(name: str) -> str:
     if "/" not in repository:
         if not timm.is_model(repository):
             raise HcftError(f"There is no encoder '{name}', here or in timm.{did_you_mean(name, PRESETS)}")
-        tag = getattr(timm.models.get_pretrained_cfg(repository), "hf_hub_id", None)
+        try:
+            tag = getattr(timm.models.get_pretrained_cfg(repository), "hf_hub_id", None)
+        except RuntimeError as error:
+            raise HcftError(f"There is no encoder '{name}' in timm: {error}") from error
         return tag or f"timm/{repository}"
     return repository
 

@@ -26,6 +26,8 @@ from napari_hcft.slides.slide import Coords, Damage, Pixels, Slide, neighbourhoo
 
 _MOST_THREADS = 2
 _PIPE_BYTES = 2**20
+# Buffered, whatever it prints as it starts comes out only once that cannot be taken for a reply.
+_CHILD_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": ""}
 _READINGS = count()
 
 
@@ -123,7 +125,7 @@ class _ReaderProcess:
                 raise reply
             if replies.readinto(pixels.data) == pixels.nbytes:  # type: ignore[attr-defined]
                 return reply
-        except (EOFError, OSError):
+        except (EOFError, OSError, pickle.UnpicklingError):
             pass
         self.close()
         self._process = self._started()
@@ -139,7 +141,7 @@ class _ReaderProcess:
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))} | _CHILD_ENVIRONMENT,
             # Out of reach of Ctrl+C, which is for its parent to handle.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

@@ -96,7 +96,7 @@ class Slide(ABC):
 
     def read_reduced(self, x: int, y: int, width: int, height: int, *, level: int, factor: int) -> Pixels:
         """A box of `level` shrunk `factor` times, in bounded memory. The box is in shrunken pixels."""
-        pixels = np.empty((height, width, 3), np.uint8)
+        pixels = room((height, width, 3))
         step = max(1, _BLOCK_SIDE // 2 // factor)
         for top in range(0, height, step):
             for left in range(0, width, step):
@@ -122,7 +122,7 @@ class Slide(ABC):
         """Squares of `span` level-0 pixels with these top-left corners, each resized to `size`."""
         corners = np.asarray(coords, np.int64).reshape(-1, 2)
         size = size or span
-        patches = np.empty((len(corners), size, size, 3), np.uint8)
+        patches = room((len(corners), size, size, 3))
         for rows, pixels in self.stream_patches(corners, span, size):
             patches[rows] = pixels
         return patches

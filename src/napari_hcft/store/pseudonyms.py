@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from napari_hcft.cohort.entries import Entry
+from napari_hcft.errors import HcftError
 from napari_hcft.files import unprotect_cell, write_csv, write_text
 
 
@@ -27,6 +28,9 @@ class Pseudonyms:
         self.patients = {row[2]: row[3] for row in rows}
         table = secret.with_name("key.csv")
         # Earlier exports may hold slides that have left the study since.
-        earlier = list(csv.reader(table.read_text("utf-8").splitlines()))[1:] if table.exists() else []
+        try:
+            earlier = list(csv.reader(table.read_text("utf-8").splitlines()))[1:] if table.exists() else []
+        except UnicodeDecodeError as error:
+            raise HcftError(f"{table}: is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
         every = dict.fromkeys([*(tuple(map(unprotect_cell, row)) for row in earlier), *rows])
         write_csv(table, ("slide_id", "slide_pseudonym", "patient_id", "patient_pseudonym"), every)

@@ -110,7 +110,7 @@ def draft_study(
         raise HcftError(f"Give either a table with --labels, or one of {', '.join(DATASETS)} with --dataset.")
     rows, values = grouped(_with_splits(rows, splits), groups or {}), merged(values, settings or {})
     values["task"] = choose_task(source, rows, classes or _covering(groups or {}, rows), task, normal)
-    values["encoder"] = _located(values.get("encoder", {}))
+    values["encoder"] = {} if features else _located(values.get("encoder", {}))
     chosen = validated(Settings, values, "Settings")
     config = Config(chosen, folder, _whole(features), _whole(annotations), None, unannotated, groups or {})
     intake = take_in(rows, config, slide_mpp, progress)
@@ -204,7 +204,7 @@ def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:
         located["weights"] = str(Path(weights).resolve())
     if (name := encoder.get("name")) and (Path(name) / "config.json").is_file():
         located["name"] = str(Path(name).resolve())
-    elif name and name not in PRESETS and not encoder.get("imported_width"):
+    elif name and name not in PRESETS:
         from napari_hcft.models.weights import repository_of  # Loads torch.
 
         repository_of(name)

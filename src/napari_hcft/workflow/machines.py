@@ -157,9 +157,12 @@ def _on_worker(task: Task[Result], device: str, shared: Path | None) -> Result:
 @contextmanager
 def _processes(names: list[str]) -> Iterator[Callable[[Task[Any]], Future[Any]]]:
     """One process per device, reached through pipes. loky does not run the user's script again in them."""
-    from loky import ProcessPoolExecutor
+    from loky import ProcessPoolExecutor, cpu_count
 
-    pools = [ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),)) for _ in names]
+    share = {
+        "LOKY_MAX_CPU_COUNT": str(max(1, cpu_count() // len(names)))
+    }  # Or each would read with every core.
+    pools = [ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),), env=share) for _ in names]
     idle: SimpleQueue[tuple[Any, str]] = SimpleQueue()
     for worker in zip(pools, names, strict=True):
         idle.put(worker)

@@ -13,7 +13,7 @@ import numpy as np
 
 from napari_hcft.errors import HcftError
 from napari_hcft.exchange.features import find_features
-from napari_hcft.files import PathLike, copy_file, write_csv
+from napari_hcft.files import PathLike, write_csv, writing
 from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.slides import open_slide
@@ -155,13 +155,11 @@ class Model:
 def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
     """Earlier calls, on other slides or by another model, are kept under a number."""
     earlier = path.read_bytes() if path.exists() else None
-    kept = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
-    if earlier:
-        copy_file(path, kept)
     write_csv(path, header, rows)
-    if earlier == path.read_bytes():
-        kept.unlink()
-    elif earlier:
+    if earlier and earlier != path.read_bytes():
+        kept = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
+        with writing(kept) as temporary:
+            temporary.write_bytes(earlier)
         logging.getLogger(__name__).warning("The earlier %s is now %s.", path.name, kept)
 
 

@@ -1,6 +1,8 @@
 """Making one round, stage by stage. A stage whose file exists is skipped. This module loads torch."""
 
+import logging
 import shutil
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.metadata import version
@@ -32,7 +34,7 @@ from napari_hcft.workflow.roster import Roster
 from napari_hcft.workflow.scoring import RoundModel, features_key, read_classifier
 from napari_hcft.workflow.selecting import select
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import changes, last_full_round
+from napari_hcft.workflow.status import FOUNDATIONS, changes, last_full_round
 
 _NEW_WEIGHTS, _TUNING, _HEAD, _SELECTION = range(4)
 _RECORDED_PACKAGES = ("napari-hcft", "torch", "timm", "scikit-learn", "numpy")
@@ -136,13 +138,14 @@ class RoundMaker:
 
     def _select(self, folder: RoundFolder, plan: Plan, quick: bool) -> None:
         record = folder.read_record()
-        if (
-            self._can_learn_from(folder, quick)
-            and not record.left_out
-            and record.plan == plan.model_copy(update={"parent": record.plan.parent})
-        ):
-            copy_file(folder.selection, self._folder.selection)  # Nothing that it came from has changed.
-            return
+        if self._can_learn_from(folder, quick):
+            if _chosen_by(record.plan, record.left_out) == _chosen_by(plan, self._roster.outcome.failures):
+                copy_file(folder.selection, self._folder.selection)
+                return
+            logging.getLogger(__name__).warning(
+                "The slides or settings have changed since round %d, so patches are chosen anew.",
+                folder.number,
+            )
         parent = RoundModel.read(self._state, folder, self._machines)
         self._encode(parent)
         session = self._session(_SELECTION, self._settings.head, list(self._roster.outcome.results))
@@ -251,3 +254,9 @@ class RoundMaker:
         )
         write_json(folder.record, record)
         shutil.rmtree(folder.scratch, ignore_errors=True)
+
+
+def _chosen_by(plan: Plan, left_out: Iterable[str]) -> list[object]:
+    """All that a selection depends on, besides the model."""
+    sections = (getattr(plan.settings, name) for name in ("seed", "selection", *FOUNDATIONS))
+    return [plan.slides, plan.grids, set(left_out), *sections]

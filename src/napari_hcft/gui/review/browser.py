@@ -89,9 +89,9 @@ class Browser(QWidget):
         """Drop every filter, and show all of one slide's patches."""
         self._lassoed, self.cards.chosen = None, None
         self.map.forget_lasso()
-        for choice in (self.patch_set, self.patch_class):
+        for choice in (self.patch_set, self.patch_class, self.slide):
             choice.select(None)
-        self.slide.select(("slide", slide))
+        self.slide.select(("slide", slide))  # It is on offer only if the model selected some of its patches.
         self._show_cards()
 
     def matching(self) -> NDArray[np.intp]:

@@ -1,7 +1,7 @@
 """Giving, undoing and redoing verdicts, and keeping count of them."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -14,6 +14,14 @@ from napari_hcft.gui.parts import button, row, text
 from napari_hcft.gui.review.verdict_bar import bind
 from napari_hcft.store.verdicts import Verdict
 from napari_hcft.workflow.review import Review
+
+
+@dataclass
+class _Step:
+    first: Any
+    last: Any
+    taken: int = 0
+    """How many patches took the verdict, once it is saved."""
 
 
 class Judging(QWidget):
@@ -29,8 +37,8 @@ class Judging(QWidget):
         self._dock = dock
         self._review: Review | None = None
         # Kept here, since the next key may come before the review has saved the last.
-        self._done: list[pd.DataFrame] = []
-        self._undone: list[pd.DataFrame] = []
+        self._done: list[_Step] = []
+        self._undone: list[_Step] = []
         self.tally = text()
         self.undo_button = button("Undo", "Withdraw your last verdict (Ctrl+Z)", self._undo)
         self.redo_button = button("Redo", "Give it again (Ctrl+Shift+Z)", self._redo)
@@ -43,24 +51,24 @@ class Judging(QWidget):
         self._review, self._done, self._undone = review, [], []
 
     def judge(self, patches: pd.DataFrame, verdict: Verdict, label: str | None, *, bulk: bool) -> None:
-        assert self._review
-        ends = patches.iloc[[0, -1]]
-        self._done.append(ends)
+        review, step = self._review, _Step(patches.iloc[0], patches.iloc[-1])
+        assert review
+
+        def save() -> None:
+            step.taken = review.judge(patches, verdict, label, bulk=bulk)
+
+        self._done.append(step)
         self._undone.clear()
-        save = partial(self._review.judge, patches, verdict, label, bulk=bulk)
-        self._change(save, partial(self._on_judged, ends, len(patches)))
-        self.passed.emit(ends.iloc[-1])
+        self._change(save, lambda _: self._on_judged(len(patches), step.taken))
+        self.passed.emit(step.last)
 
     def show_tally(self, patches: pd.DataFrame) -> None:
-        assert self._review
         judged, against = (patches["source"] != "model").sum(), patches["contradicts"].sum()
         self.tally.setText(f"{judged:,} reviewed" + f", ⚠ {against:,} against a label" * bool(against))
-        self.undo_button.setEnabled(self._review.can_undo)
-        self.redo_button.setEnabled(bool(self._undone) and self._review.can_redo)
+        self.undo_button.setEnabled(bool(self._done))
+        self.redo_button.setEnabled(bool(self._undone))
 
-    def _on_judged(self, ends: pd.DataFrame, asked: int, taken: int) -> None:
-        if not taken:
-            self._done = [other for other in self._done if other is not ends]
+    def _on_judged(self, asked: int, taken: int) -> None:
         if taken < asked:
             self._dock.show_problem(
                 f"{asked - taken:,} of {asked:,} did not take the verdict. A patch with no label has none to "
@@ -68,18 +76,18 @@ class Judging(QWidget):
             )
 
     def _undo(self) -> None:
-        if self._review and self._done:
-            self._undone.append(self._done.pop())
-            self._change(self._review.undo)
-            self.returned.emit(self._undone[-1].iloc[0])
+        if (review := self._review) and self._done:
+            self._undone.append(step := self._done.pop())
+            self._change(lambda: review.undo() if step.taken else None)
+            self.returned.emit(step.first)
 
     def _redo(self) -> None:
-        if self._review and self._undone:
-            self._done.append(self._undone.pop())
-            self._change(self._review.redo)
-            self.passed.emit(self._done[-1].iloc[-1])
+        if (review := self._review) and self._undone:
+            self._done.append(step := self._undone.pop())
+            self._change(lambda: review.redo() if step.taken else None)
+            self.passed.emit(step.last)
 
-    def _change(self, save: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
+    def _change(self, save: Callable[[], None], then: Callable[[None], None] | None = None) -> None:
         """Saving has no topic, so nothing ever replaces it."""
         self._dock.dismiss_problem()
         self._dock.background.run(save, then)
