@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-from PIL import Image
 
 from napari_hcft.exchange.colours import label_colour
 from napari_hcft.exchange.geojson import Shape, tile
+from napari_hcft.exchange.png import write_png
 from napari_hcft.files import file_name, write_csv
 from napari_hcft.settings import Task
 from napari_hcft.slides import Slide
@@ -33,7 +33,7 @@ def write_images(out: Path, slide: Slide, patches: pd.DataFrame, task: Task, siz
         for block, pixels in slide.stream_patches(patches[["x", "y"]].to_numpy()[rows], int(span), size):
             for row, patch in zip(rows[block], pixels, strict=True):
                 (out / files[row]).parent.mkdir(exist_ok=True)
-                Image.fromarray(patch).save(out / files[row], compress_level=1)
+                write_png(out / files[row], patch)
     return patches.assign(file=files, mpp=slide.mpp * patches["span"] / size)
 
 

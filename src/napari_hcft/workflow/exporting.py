@@ -14,6 +14,7 @@ from napari_hcft.exchange.features import Layout, write_layout
 from napari_hcft.exchange.geojson import write_geojson
 from napari_hcft.exchange.heatmaps import heatmap_picture, write_scaled_tiff
 from napari_hcft.exchange.patches import patch_shapes, write_images, write_manifest
+from napari_hcft.exchange.png import write_png
 from napari_hcft.files import file_name, writing_folder
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.progress import Reporter, Stage
@@ -82,7 +83,7 @@ class Export:
                     picture = heatmap_picture(
                         slide, grid, values, heat_colours(task, shown, Heatmap.PROBABILITY), title
                     )
-                    picture.save(folder / f"{stem}.png", compress_level=3)
+                    write_png(folder / f"{stem}.png", picture)
                     write_scaled_tiff(folder / f"{stem}.tif", grid.raster(values), grid.cell * grid.slide_mpp)
 
             self._each(scored_slides, write)
