@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 
 from napari_hcft.cohort.entries import Entry, Split
@@ -83,7 +84,7 @@ class Export:
                     picture = heatmap_picture(
                         slide, grid, values, heat_colours(task, shown, Heatmap.PROBABILITY), title
                     )
-                    write_png(folder / f"{stem}.png", picture)
+                    write_png(folder / f"{stem}.png", np.asarray(picture))
                     write_scaled_tiff(folder / f"{stem}.tif", grid.raster(values), grid.cell * grid.slide_mpp)
 
             self._each(scored_slides, write)
