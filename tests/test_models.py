@@ -13,7 +13,7 @@ import napari_hcft
 from napari_hcft import HcftError, open_slide
 from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.extractor import Extractor
-from napari_hcft.models.folded import suits_cudnn
+from napari_hcft.models.folded import CudnnResNet, suits_cudnn
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.settings import EncoderSettings
 
@@ -54,6 +54,24 @@ def test_resnet50_stops_after_its_third_stage():
     assert Extractor(pretrained_encoder(EncoderSettings(name="resnet50-random")), choose_device())(
         PATCHES[:1]
     ).shape == (1, 1024)
+
+
+@pytest.mark.parametrize("name", ["resnet18-random", "resnet50-random"])
+def test_the_chain_of_fused_convolutions_is_the_same_network(name, monkeypatch):
+    """cuDNN's two kernels are spelt out here, so that the wiring is tested without a GPU."""
+
+    def with_shortcut(inputs, weight, shortcut, scale, *rest):
+        return (torch.conv2d(inputs, weight, *rest) + scale * shortcut).relu()
+
+    monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda *given: torch.conv2d(*given).relu())
+    monkeypatch.setattr(torch, "cudnn_convolution_add_relu", with_shortcut)
+    network, images = pretrained_encoder(EncoderSettings(name=name)).network, torch.randn(2, 3, 48, 48)
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+        norm.bias.data = torch.linspace(-1, 1, len(norm.bias))
+    with torch.inference_mode():
+        torch.testing.assert_close(
+            CudnnResNet(network, torch.float32)(images), network(images), rtol=1e-3, atol=1e-2
+        )
 
 
 def test_only_a_network_that_cannot_overflow_is_fused():

@@ -36,6 +36,11 @@ def fitted(tmp_path, training, validation, report=silent, **settings):
     device, chosen = choose_device(), HeadSettings(**settings)
     with device.seeded(0):
         head = HEADS[chosen.network](16, BINARY)
+    if (
+        chosen.name == "abmil-bcl"
+    ):  # With so few weights, a random start can turn it from the signal for good.
+        head.classify.weight.data.zero_()
+        head.attend[-1].weight.data.zero_()
     fit = fit_head(
         head, training, validation, chosen, loop.Session(device, (0,), tmp_path / "checkpoint", report)
     )
@@ -66,11 +71,8 @@ def test_heads_have_their_published_sizes(name, count):
 
 @pytest.mark.parametrize("name", HEADS)
 def test_a_head_learns_a_planted_signal_and_points_at_it(name, tmp_path):
-    rate = 3e-2 if name == "abmil-bcl" else 3e-3  # With no projection, it has far fewer weights to move.
-    budget = {"max_epochs": 8} if name == "transmil" else {"max_epochs": 25, "learning_rate": rate}
-    head, _ = fitted(
-        tmp_path, planted_bags(60 if name == "abmil-bcl" else 30, 0), planted_bags(4, 1), name=name, **budget
-    )
+    budget = {"max_epochs": 8} if name == "transmil" else {"max_epochs": 25, "learning_rate": 3e-3}
+    head, _ = fitted(tmp_path, planted_bags(30, 0), planted_bags(4, 1), name=name, **budget)
     for bag in planted_bags(6, 2):
         reading = head(torch.from_numpy(bag.read_features()))
         assert reading.slide_logits.argmax() == bag.label

@@ -22,6 +22,7 @@ class Replayed:
         self._model, self._loss = model, loss
         self._recordings: dict[int, _Recording] = {}
         self._memory = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(next(model.parameters()).device)
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         with torch.cuda.device(inputs[0].device):
@@ -36,18 +37,18 @@ class Replayed:
         return recording.loss.clone()
 
     def _recorded(self, inputs: list[Tensor]) -> _Recording:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        self._rehearse(inputs, stream)
-        with torch.cuda.graph(graph, self._memory, stream, capture_error_mode="thread_local"):
+        graph = torch.cuda.CUDAGraph()
+        self._rehearse(inputs)
+        with torch.cuda.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
             loss = self._loss(*inputs)
             loss.backward()
         return _Recording(graph, inputs, loss.detach(), {p: p.grad for p in self._model.parameters()})
 
-    def _rehearse(self, inputs: list[Tensor], stream: torch.cuda.Stream) -> None:
+    def _rehearse(self, inputs: list[Tensor]) -> None:
         """cuDNN must choose its kernels first. That leaves no trace, so a resumed training ends alike."""
         statistics = {buffer: buffer.clone() for buffer in self._model.buffers()}
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.random.fork_rng([inputs[0].device]), torch.cuda.stream(stream):
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.random.fork_rng([inputs[0].device]), torch.cuda.stream(self._stream):
             self._loss(*inputs).backward()
         torch.cuda.synchronize()
         for buffer, before in statistics.items():
