@@ -159,9 +159,8 @@ def _processes(names: list[str]) -> Iterator[Callable[[Task[Any]], Future[Any]]]
     """One process per device, reached through pipes. loky does not run the user's script again in them."""
     from loky import ProcessPoolExecutor, cpu_count
 
-    share = {
-        "LOKY_MAX_CPU_COUNT": str(max(1, cpu_count() // len(names)))
-    }  # Or each would read with every core.
+    # Or each would read with every core.
+    share = {"LOKY_MAX_CPU_COUNT": str(max(1, cpu_count() // len(names)))}
     pools = [ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),), env=share) for _ in names]
     idle: SimpleQueue[tuple[Any, str]] = SimpleQueue()
     for worker in zip(pools, names, strict=True):
