@@ -36,9 +36,8 @@ def fitted(tmp_path, training, validation, report=silent, **settings):
     device, chosen = choose_device(), HeadSettings(**settings)
     with device.seeded(0):
         head = HEADS[chosen.network](16, BINARY)
-    if (
-        chosen.name == "abmil-bcl"
-    ):  # With so few weights, a random start can turn it from the signal for good.
+    # With so few weights, a random start can turn this head from the signal for good.
+    if chosen.name == "abmil-bcl":
         head.classify.weight.data.zero_()
         head.attend[-1].weight.data.zero_()
     fit = fit_head(

@@ -12,6 +12,7 @@ import torch
 
 from napari_hcft.errors import HcftError
 from napari_hcft.settings import Precision
+from napari_hcft.slides.slide import room
 
 # On a CPU, small batches win because their activations stay in cache.
 _CPU_BATCH_PIXELS_PER_THREAD = 4 * 224**2
@@ -63,7 +64,7 @@ class Device:
         """Room for pixels. For CUDA it is pinned, so that readers fill what the GPU copies from."""
         if self.place.type == "cuda":
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
-        return np.empty(shape, np.uint8)
+        return room(shape)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(array)

@@ -47,7 +47,6 @@ class Survey:
         tests = sum(self.patch_counts[Split.TEST])
         # Rounds on imported features are quick, and cost next to nothing.
         numbers = range(len(status.rounds), (last if self.encode_seconds else 0) + 1)
-        quick_rounds = sum(made.record.quick for made in status.rounds)
         head_epochs = len(status.rounds[-1].record.head.epochs) if status.rounds else _USUAL_HEAD_EPOCHS
         head_steps = min(head_epochs, settings.head.max_epochs or head_epochs) * _effort(
             self.patch_counts, lambda count: 1
@@ -60,7 +59,7 @@ class Survey:
             1.2
             * _effort(
                 self.patch_counts,
-                lambda count, t=n - 1 - quick_rounds: confident_count(
+                lambda count, t=n - 1 - status.quick_rounds: confident_count(
                     count, t, settings.selection.base_count
                 ),
             )

@@ -37,6 +37,10 @@ class Status:
     failures: dict[str, str]
     damage: dict[str, str]
 
+    @property
+    def quick_rounds(self) -> int:
+        return sum(made.record.quick for made in self.rounds)
+
 
 def read_status(state: State) -> Status:
     rounds: list[RoundStatus] = []

@@ -133,9 +133,7 @@ class RoundsDock(Dock):
         following = len(status.rounds)
         if following != self.last_round.minimum() or not self.bench.rounds.job:
             begun = self.bench.rounds.job or status.unfinished_round is not None
-            quick_rounds = sum(made.record.quick for made in status.rounds) * (
-                not self.snapshot.state.config.features
-            )
+            quick_rounds = 0 if self.snapshot.state.config.features else status.quick_rounds
             wanted = self.last_round.value() if begun else settings.rounds + quick_rounds
             self.last_round.setMinimum(following)
             self.last_round.setValue(wanted)
