@@ -210,3 +210,20 @@ def test_a_folder_with_the_users_own_masks_is_not_made_a_study(cohort, weights, 
     (tmp_path / "masks").mkdir()
     with pytest.raises(HcftError, match="already holds 'masks'"):
         make_study(tmp_path, cohort, weights, masks=tmp_path / "masks")
+
+
+def test_a_patch_on_a_corrupt_tile_is_not_exported(study, own_cohort, tmp_path, caplog):
+    study.update(slides=own_cohort / "slides")
+    study.export(tmp_path / "before")
+    before = read_rows(tmp_path / "before" / "manifest.csv")
+    slide = before[0]["slide_id"]
+
+    def tile_of(row):
+        return row["slide_id"], int(row["y"]) // 64 * 4 + int(row["x"]) // 64
+
+    corrupt(own_cohort / "slides" / f"{slide}.tif", [tile_of(before[0])[1]])
+    expected = [row["file"] for row in before if tile_of(row) != tile_of(before[0])]
+    assert study.export(tmp_path / "after") == len(expected)
+    assert [row["file"] for row in read_rows(tmp_path / "after" / "manifest.csv")] == expected
+    assert len(list((tmp_path / "after").rglob("*.png"))) == len(expected)
+    assert f"{slide}.tif: left out {len(before) - len(expected)} patch" in caplog.text

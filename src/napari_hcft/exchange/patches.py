@@ -1,8 +1,10 @@
 """Reviewed patches as an image folder with a manifest, or as outlines."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from napari_hcft.exchange.colours import label_colour
@@ -29,12 +31,19 @@ def write_images(out: Path, slide: Slide, patches: pd.DataFrame, task: Task, siz
     assert slide.mpp is not None
     places = zip(label_names(patches, task), patches["slide"], patches["x"], patches["y"], strict=True)
     files = [f"{file_name(label)}/{name}_{x}_{y}.png" for label, name, x, y in places]
+    corners, intact = patches[["x", "y"]].to_numpy(), np.zeros(len(patches), bool)
     for span, rows in patches.groupby("span").indices.items():
-        for block, pixels in slide.stream_patches(patches[["x", "y"]].to_numpy()[rows], int(span), size):
+        for block, pixels in slide.stream_patches(corners[rows], int(span), size):
             for row, patch in zip(rows[block], pixels, strict=True):
-                (out / files[row]).parent.mkdir(exist_ok=True)
-                write_png(out / files[row], patch)
-    return patches.assign(file=files, mpp=slide.mpp * patches["span"] / size)
+                intact[row] = not slide.is_damaged_at(corners[row], int(span), size)
+                if intact[row]:
+                    (out / files[row]).parent.mkdir(exist_ok=True)
+                    write_png(out / files[row], patch)
+    if lost := int((~intact).sum()):
+        logging.getLogger(__name__).warning(
+            "%s: left out %d patch(es) on unreadable tiles.", slide.path, lost
+        )
+    return patches.assign(file=files, mpp=slide.mpp * patches["span"] / size)[intact]
 
 
 def write_manifest(path: Path, written: pd.DataFrame, task: Task, size: int, round: int) -> None:

@@ -127,6 +127,15 @@ class Slide(ABC):
             patches[rows] = pixels
         return patches
 
+    def is_damaged_at(self, corner: Coords, span: int, size: int) -> bool:
+        """Whether a patch that has been read lies on a damaged tile."""
+        if not self.damaged:
+            return False
+        known, self.damaged = self.damaged, set()
+        self.read_patches(corner, span, size)
+        found, self.damaged = self.damaged, known
+        return bool(found)
+
     def stream_patches(
         self, coords: Coords, span: int, size: int
     ) -> Iterator[tuple[NDArray[np.intp], Pixels]]:
