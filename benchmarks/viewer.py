@@ -16,7 +16,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import napari
 import numpy as np
 from make_slide import write_slide
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
@@ -26,7 +25,8 @@ from qtpy.QtWidgets import QOpenGLWidget
 from napari_hcft import Study
 from napari_hcft.gui.background import Background
 from napari_hcft.gui.canvas import HEATMAP
-from napari_hcft.gui.docks import open_dock, open_docks
+from napari_hcft.gui.docks import open_dock
+from napari_hcft.gui.launch import open_window
 from napari_hcft.metrics.scores import Scores
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import ScoredSlide, write_scores
@@ -36,8 +36,13 @@ from napari_hcft.store.selection import read_selection, write_selection
 SLIDES, PATCHES, SELECTED = 10, 100_000, 50_000
 
 
+def up_to_round_1(source: Path, path: Path) -> Path:
+    Study(shutil.copytree(source, path)).state.folder.discard_rounds(2)
+    return path
+
+
 def inflate(source: Path, path: Path) -> list[str]:
-    state, rng = Study(shutil.copytree(source, path)).state, np.random.default_rng(0)
+    state, rng = Study(up_to_round_1(source, path)).state, np.random.default_rng(0)
     write_slide(path / "large.svs", 102_400, 102_400, cover=0.62)
     entries = [replace(entry, file="large.svs") for entry in state.in_splits("train")[:SLIDES]]
     write_entries(state.folder.entries, entries, state.settings.task)
@@ -106,9 +111,8 @@ def peak_megabytes() -> int:
 
 
 def main(path: Path, names: list[str]) -> None:
-    viewer = napari.Viewer()
-    viewer.window.resize(1440, 900)
-    bench = open_docks(viewer)
+    bench = open_window("Timing")
+    viewer = bench.viewer
     bench.window.activateWindow()
     watch = Stopwatch(bench.window)
     heatmaps, review, rounds = (
@@ -128,6 +132,7 @@ def main(path: Path, names: list[str]) -> None:
     review.browser.patch_set.select(None)
     review.browser.slide.select(None)
     watch.time(f"A gallery of {SELECTED:,}: its first page", review.browser.changed.emit)
+    assert len(review.shown) >= SELECTED, len(review.shown)
 
     def press(
         key: Qt.Key, modifier: Qt.KeyboardModifier = Qt.KeyboardModifier.NoModifier
@@ -147,7 +152,7 @@ def main(path: Path, names: list[str]) -> None:
         print(f"    peak memory after {150 * sweep} jumps in the gallery: {peak_megabytes()} MB")
     watch.time(f"Find similar among {SLIDES * PATCHES:,}", press(Qt.Key.Key_G))
     open_dock(bench, "Rounds").raise_()
-    bench.open_study(Path(shutil.copytree(sys.argv[1], path / "small")))
+    bench.open_study(up_to_round_1(Path(sys.argv[1]), path / "small"))
     QTest.qWait(1000)
     rounds.stop_for_review.setChecked(False)
     watch.time("A whole round of STUDY", rounds.start_button.click, lambda: rounds.results.rowCount() > 2)
