@@ -64,6 +64,8 @@ def test_a_marker_in_the_far_corner_lines_up_with_its_heatmap_cell(session, tmp_
     marker = bounds(2)
     cells = Grid(np.array([[0, 0], [x, y]]), span, span, 0.25).raster(np.array([0, 1.0]))
     canvas.show_heatmap(cells, span, np.array([[0, 0, 0, 0], [1.0, 0, 0, 1]]), "test", list)
+    session.settle()
+    assert canvas.layer(HEATMAP).colorbar.visible
     canvas.layer(HEATMAP).colorbar.visible = False
     assert marker[2] - marker[0] == pytest.approx(span * 0.25 * zoom, abs=2)
     assert bounds(0) == pytest.approx(marker, abs=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import napari
@@ -9,7 +10,7 @@ import numpy as np
 import shapely
 from napari.layers import Image, Labels, Layer, Vectors
 from napari.utils import Colormap, DirectLabelColormap
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_hcft.exchange.geojson import Shape
 from napari_hcft.gui.layers import SLIDE_KEY, placement, to_slide, to_world
@@ -24,6 +25,7 @@ SLIDE, HEATMAP, ANNOTATIONS, PATCHES, MARKER, TISSUE = ORDER = (
 _OVERLAYS = (HEATMAP, ANNOTATIONS, PATCHES, MARKER)
 _HEATMAP_OPACITY = 0.75
 _LINE_PIXELS = 2.5
+_THUMBNAIL_LINES = 128
 _CLICK_SLACK_PIXELS = 4
 _PATCHES_ACROSS_VIEW = 7
 
@@ -115,8 +117,8 @@ class Canvas(QObject):
         new = not self.layer(HEATMAP)
         layer = self._put(HEATMAP, Image, cells, options | placement(self.slide, cell))
         if new:
-            layer.colorbar.visible, layer.visible = True, not self._heatmap_muted
-            layer.opacity = _HEATMAP_OPACITY
+            layer.visible, layer.opacity = not self._heatmap_muted, _HEATMAP_OPACITY
+            QTimer.singleShot(0, partial(setattr, layer.colorbar, "visible", True))  # Slow to make.
 
     def mute_heatmap(self, muted: bool) -> None:
         """Reviewers need to see the tissue."""
@@ -161,10 +163,10 @@ class Canvas(QObject):
 
     def mark(self, x: int, y: int, span: int, *, fly: bool) -> None:
         """Frame a patch, and perhaps bring it into view with its surroundings."""
-        if fly:
-            self._look_at(x + span / 2, y + span / 2, *(_PATCHES_ACROSS_VIEW * span,) * 2)
         frame = shapely.box(x, y, x + span, y + span).buffer(span / 16, join_style="mitre")
         self.show_outlines(MARKER, outlines_of([Shape(frame, MARKER, "#FFFF00", "annotation")]))
+        if fly:
+            self._look_at(x + span / 2, y + span / 2, *(_PATCHES_ACROSS_VIEW * span,) * 2)
 
     def _look_at(self, x: float, y: float, width: float, height: float) -> None:
         assert self.slide
@@ -189,6 +191,7 @@ class Canvas(QObject):
                 layer.visible = False
             return layer
         layer = self._layers[role] = kind(data, **options)
+        layer._max_vectors_thumbnail = _THUMBNAIL_LINES  # napari draws them in Python, at every change.
         layers = self._viewer.layers
         above = [
             layers.index(other) for later in ORDER[ORDER.index(role) + 1 :] if (other := self.layer(later))
@@ -230,7 +233,8 @@ class Canvas(QObject):
         if width != self._line_width:
             self._line_width = width
             for layer in filter(None, map(self.layer, (ANNOTATIONS, PATCHES, MARKER))):
-                layer.edge_width = width
+                if len(layer.data):  # An empty one gets its width when it is filled.
+                    layer.edge_width = width
 
     def _on_cursor(self) -> None:
         if self.slide:

@@ -1,8 +1,13 @@
 """Opening napari from the command. This module can be imported where there is no Qt."""
 
+import gc
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from napari_hcft.gui.workbench import Workbench
 
 _LEAST_WIDTH = 1400
 
@@ -18,14 +23,22 @@ def obstacle_to_viewing() -> str:
     return ""
 
 
-def view(study: Path) -> None:
+def open_window(title: str) -> "Workbench":
+    """napari with our docks, in a process that is to do nothing else."""
     import napari
 
     from napari_hcft.gui.docks import open_docks
 
-    bench = open_docks(napari.Viewer(title=f"HC-FT: {study.name}"))
+    bench = open_docks(napari.Viewer(title=title))
     if bench.window.width() < _LEAST_WIDTH:  # napari's first size leaves the slide a strip between docks.
         bench.window.setGeometry(bench.window.screen().availableGeometry())
         bench.window.showMaximized()
-    bench.open_study(study)
+    gc.freeze()  # Or each full collection walks all of napari, and holds the window for over 0.1 s.
+    return bench
+
+
+def view(study: Path) -> None:
+    import napari
+
+    open_window(f"HC-FT: {study.name}").open_study(study)
     napari.run()

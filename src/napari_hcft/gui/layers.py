@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from napari.utils.transforms import Affine
@@ -44,8 +45,9 @@ def slide_layer(slide: Slide) -> tuple[list[Any], dict[str, Any], str]:
     return lazy_pyramid(slide), options | placement(slide), "image"
 
 
-def load_units() -> None:
-    """napari loads its table of units with the first layer, which would hold the window for 0.3 s."""
+def preload() -> None:
+    """What napari would load with the first layer, and hold the window for 0.4 s."""
+    import_module("scipy.ndimage")
     _units("µm")
 
 

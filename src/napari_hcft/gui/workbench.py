@@ -13,7 +13,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from napari_hcft.errors import HcftError
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.canvas import SLIDE, Canvas
-from napari_hcft.gui.layers import load_units, slide_layer
+from napari_hcft.gui.layers import preload, slide_layer
 from napari_hcft.gui.thumbnails import Thumbnails
 from napari_hcft.slides import Slide
 from napari_hcft.store.rounds import SlidePrediction
@@ -79,7 +79,7 @@ class Workbench(QObject):
         self._last_complaint = ""
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS, timeout=self._poll)
         self._timer.start()
-        self.background.run(load_units)
+        self.background.run(preload)
 
     @classmethod
     def of(cls, viewer: napari.Viewer) -> "Workbench":
