@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Literal, get_args, get_origin
 
-from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, SpinBox
+from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit
 from pydantic.fields import FieldInfo
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLabel, QWidget
@@ -56,15 +56,9 @@ def _widget(name: str, field: FieldInfo) -> Any:
     }
     if field.annotation is bool:
         return CheckBox(value=field.default, **common)
-    if field.annotation is int:
-        limits = {
-            key: getattr(rule, key) for rule in field.metadata for key in ("ge", "le") if hasattr(rule, key)
-        }
-        return SpinBox(value=field.default, min=limits["ge"], max=limits["le"], **common)
     if get_origin(field.annotation) is Literal:
         return ComboBox(value=field.default, choices=get_args(field.annotation), **common)
-    line = LineEdit(
-        value="" if field.default is None else field.default, **common
-    )  # A spin box would round 5e-5.
-    line.native.setPlaceholderText("automatic")
+    # magicgui's spin boxes round 5e-5, and clamp after each key, so that a typed 64 becomes 164.
+    line = LineEdit(value="" if field.default is None else field.default, **common)
+    line.native.setPlaceholderText("automatic" if field.default is None else "")
     return line
