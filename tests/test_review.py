@@ -192,3 +192,16 @@ def test_verdicts_on_a_renamed_class_are_never_silently_lost(study):
     with (study.path / "study.toml").open("a") as file:
         file.write('[groups]\ncancer = ["tumor"]\n')
     assert study.review().describe(patch)[["label", "source"]].to_numpy().tolist() == [[1, "person"]]
+
+
+def test_a_relabelled_slide_loses_the_models_labels_but_not_peoples(study, tmp_path):
+    review = study.review()
+    patch = positives(review).iloc[[0]]
+    review.judge(patch, "accept")
+    slide = patch["slide"].item()
+    write_rows(tmp_path / "corrected.csv", [{"slide_id": slide, "label": "normal"}])
+    study.update(labels=tmp_path / "corrected.csv")
+    study.export(tmp_path / "out")
+    exported = read_rows(tmp_path / "out" / "manifest.csv")
+    assert [row["source"] for row in exported if row["slide_id"] == slide] == ["person"]
+    assert {row["slide_id"] for row in exported if row["source"] == "model"} > {"normal_0"}

@@ -52,7 +52,9 @@ class Review:
         self._log = VerdictLog(state.folder.verdicts)
         stored = read_selection(folder.selection)
         self.first, self.second = stored.first, stored.second
-        selected = stored.patches[stored.patches["slide"].isin(state.entries)]
+        # The model's labels rest on the slide's, and so are void once that is changed.
+        classes = {entry.id: entry.label for entry in state.entries.values()}
+        selected = stored.patches[stored.patches["slide"].map(classes) == stored.patches["slide_class"]]
         self._selected = selected.rename(columns={"label": "model_label"}).drop(
             columns=["split", "slide_class"]
         )
