@@ -17,7 +17,9 @@ from scenes import PATCH, edit_rows, read_rows, write_rows
 from napari_hcft.gui.canvas import HEATMAP, MARKER, PATCHES, TISSUE
 from napari_hcft.gui.docks import DOCKS, frame_of
 from napari_hcft.gui.layers import to_world
+from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.metrics.scores import Heatmap
+from napari_hcft.settings import Settings, Task
 from napari_hcft.store.verdicts import VerdictLog
 
 
@@ -368,3 +370,31 @@ def test_a_round_can_be_run_from_the_viewers_own_process(qapp, study):
     )
     subprocess.run([sys.executable, "-c", script, study.path], check=True, timeout=300)
     assert study.round(2).finished
+
+
+def test_typed_numbers_arrive_whole(qtbot):
+    form = SettingsForm({"patches": "", "head": ""})
+    qtbot.addWidget(form)
+    for field, typed in (
+        (form.sections["patches"]["size"], "64"),
+        (form.sections["head"]["max_patches"], "10000"),
+    ):
+        field.native.selectAll()
+        QTest.keyClicks(field.native, typed)
+    settings = Settings(task=Task(classes=("normal", "tumor")), **form.values())
+    assert (settings.patches.size, settings.head.max_patches) == (64, 10_000)
+
+
+def test_the_marker_never_frames_another_patch_than_the_one_to_be_judged(session, finished):
+    session.open(finished)
+    dock, canvas = session.dock("Review"), session.bench.canvas
+    cards = dock.browser.cards
+    session.press("Right")
+    session.click_item(cards, cards.model().index(1))
+    patch = dock.shown.iloc[0]
+    assert session.bench.slide_id == patch.slide
+    corners = canvas.layer(MARKER).data[:, 0]
+    assert corners.mean(axis=0) == pytest.approx((patch.y + PATCH / 2, patch.x + PATCH / 2), abs=1)
+    session.click(dock.follow)
+    session.click_item(cards, cards.model().index(0))
+    assert not len(canvas.layer(MARKER).data)

@@ -37,7 +37,7 @@ _EXPLANATIONS = {
     Reason.OTHER_CLUSTER: "The model relies on it, but its cluster belongs to another class.",
     Reason.MIXED_CLUSTER: "The model relies on it, but its cluster belongs to no class.",
     Reason.LEAST_CONFIDENT: "It is among the patches that the model cares least about.",
-    Reason.UNREMARKABLE: "It is among its slide's best, but slides without the class have as good.",
+    Reason.UNREMARKABLE: "It scores high for its slide, but slides without the class score as high.",
     Reason.NEAREST_LOOKALIKE: "Of the patches that cannot be this class, few look more like it.",
     Reason.ORDINARY: "Its slide is normal, so it is too.",
     Reason.BEST_OF_SLIDE: "No patch of this class stands out. This is only its slide's best.",

@@ -52,7 +52,7 @@ def cards_of(patches: pd.DataFrame, clustering: Clustering, which: str, task: Ta
         cards.append(
             Card(
                 int(cluster),
-                "look-alike" if commonest >= len(task.classes) else task.label_name(commonest),
+                _title(commonest, task),
                 label_colour(task, commonest),
                 len(members),
                 [place_of(patch) for patch in typical[["slide", "x", "y", "span"]].itertuples()],
@@ -62,6 +62,13 @@ def cards_of(patches: pd.DataFrame, clustering: Clustering, which: str, task: Ta
             )
         )
     return cards
+
+
+def _title(label: int, task: Task) -> str:
+    """A look-alike's whole name does not fit."""
+    if label < len(task.classes) or task.background:
+        return task.label_name(label)
+    return "look-alike" if len(task.lesions) == 1 else f"like {task.classes[task.class_of(label)]}"
 
 
 class _Cards(QAbstractListModel):

@@ -8,7 +8,7 @@ import shapely
 from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.exchange.patches import patch_shapes
-from napari_hcft.gui.canvas import PATCHES
+from napari_hcft.gui.canvas import MARKER, PATCHES
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery
 from napari_hcft.gui.outlines import Outlines, trace
@@ -56,7 +56,7 @@ class ReviewDock(Dock):
         self.judging = Judging(self)
         self.browser = Browser(self.bench.thumbnails)
         self._search_title = heading()
-        self.back_button = button("Back", "Return to the round's patches (Esc)", self._show_matching)
+        self.back_button = button("Back", "Return to the round's patches (Esc)", self._browse)
         self._search_bar = panel(row(self._search_title, self.back_button))
         self._search_bar.layout().setStretch(0, 1)
         self.gallery = Gallery(self.bench.thumbnails, 100)
@@ -91,7 +91,7 @@ class ReviewDock(Dock):
         self.bench.slide_changed.connect(self._outline)
         self.bench.canvas.clicked.connect(self._on_slide_clicked)
         self.round.chosen.connect(self._load)
-        self.browser.changed.connect(self._show_matching)
+        self.browser.changed.connect(self._browse)
         self.gallery.visited.connect(self._follow)
         self.gallery.doubleClicked.connect(self._go_to_current)
         self.gallery.selection_changed.connect(self._describe)
@@ -101,7 +101,7 @@ class ReviewDock(Dock):
         self.judging.returned.connect(self._move_to)
         for keys, action in (
             ("G", self._find_similar),
-            ("Esc", self._show_matching),
+            ("Esc", self._browse),
             ("Return", self._go_to_current),
         ):
             bind(self, keys, action)
@@ -149,6 +149,10 @@ class ReviewDock(Dock):
         self.judging.show_tally(self.patches)
         self.on_visibility()
 
+    def _browse(self) -> None:
+        self._show_matching()
+        self._follow()
+
     def _show_matching(self) -> None:
         if self.review:
             self.background.forget("search")
@@ -157,6 +161,7 @@ class ReviewDock(Dock):
 
     def _fill(self, shown: pd.DataFrame) -> None:
         self._keep(shown)
+        self.bench.canvas.clear(MARKER)
         self.gallery.fill(len(shown), lambda position: self._tile(position))
         self.gallery.go_to(0)
         self.gallery.setFocus()
@@ -243,9 +248,11 @@ class ReviewDock(Dock):
             search = partial(
                 self.review.similar, patch.slide, patch.x + patch.span // 2, patch.y + patch.span // 2
             )
-            self.background.run(
-                search, partial(self._show_found, "The first patch, then those most like it"), topic="search"
-            )
+            self.background.run(search, self._show_similar, topic="search")
+
+    def _show_similar(self, found: pd.DataFrame) -> None:
+        self._show_found("The first patch, then those most like it", found)
+        self._follow()
 
     def _show_found(self, title: str, found: pd.DataFrame) -> None:
         self._search_title.setText(title)

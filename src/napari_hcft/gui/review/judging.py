@@ -59,7 +59,7 @@ class Judging(QWidget):
 
         self._done.append(step)
         self._undone.clear()
-        self._change(save, lambda _: self._on_judged(len(patches), step.taken))
+        self._change(save, lambda _: self._on_judged(verdict, len(patches), step.taken))
         self.passed.emit(step.last)
 
     def show_tally(self, patches: pd.DataFrame) -> None:
@@ -68,11 +68,12 @@ class Judging(QWidget):
         self.undo_button.setEnabled(bool(self._done))
         self.redo_button.setEnabled(bool(self._undone))
 
-    def _on_judged(self, asked: int, taken: int) -> None:
+    def _on_judged(self, verdict: Verdict, asked: int, taken: int) -> None:
         if taken < asked:
             self._dock.show_problem(
-                f"{asked - taken:,} of {asked:,} did not take the verdict. A patch with no label has none to "
-                "keep, and one that was judged singly is not overruled in bulk."
+                f"{asked - taken:,} of {asked:,} stayed as they were."
+                + " A patch that was judged singly is not overruled in bulk." * (asked > 1)
+                + " A patch with no label has none to keep." * (verdict == Verdict.ACCEPT)
             )
 
     def _undo(self) -> None:

@@ -17,6 +17,7 @@ class QuickRound(QObject):
         self.button, self.meter = quick_round_button(self._start), Meter()
         self.result = button("", "Open the Heatmaps dock", self._show_heatmaps)
         self.result.hide()
+        self._bench.study_opened.connect(self.result.hide)
         self._bench.rounds.message.connect(self._on_progress)
         self._bench.rounds.ended.connect(self._on_ended)
 

@@ -11,7 +11,8 @@ from napari_hcft.gui.parts import button, swatch
 from napari_hcft.settings import Task
 from napari_hcft.store.verdicts import Verdict
 
-_PER_LINE = 3
+_COLUMNS = 6
+_WIDEST_NAME_FOR_THREE = 105
 _FOR_ALL = "With Shift, it applies to every patch in the gallery."
 
 
@@ -50,6 +51,12 @@ class VerdictBar(QWidget):
             )
             self._add(str(label + 1) if label < 9 else "", name, hint, Verdict.RELABEL, name)
             self.buttons[name].setIcon(swatch(label_colour(task, label)))
+        widest = max(map(self.fontMetrics().horizontalAdvance, task.patch_labels))
+        place = 0
+        for made in self.buttons.values():
+            span = _COLUMNS // (2 if place >= _COLUMNS and widest > _WIDEST_NAME_FOR_THREE else 3)
+            self.layout().addWidget(made, *divmod(place, _COLUMNS), 1, span)
+            place += span
 
     def _add(self, key: str, title: str, hint: str, verdict: Verdict, label: str | None = None) -> None:
         def on_click() -> None:
@@ -60,7 +67,6 @@ class VerdictBar(QWidget):
         made = button(f"{title}  [{key}]" if key else title, f"{hint} {_FOR_ALL}", on_click)
         made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         made.setMinimumWidth(40)
-        self.layout().addWidget(made, *divmod(len(self.buttons), _PER_LINE))
         self.buttons[label or f"[{key}]"] = made
         for keys, for_all in ((key, False), (f"Shift+{key}", True)) if key else ():
             self._shortcuts.append(
