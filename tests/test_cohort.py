@@ -201,6 +201,12 @@ def test_a_file_that_another_program_holds_is_waited_for_and_then_named(tmp_path
     ("options", "cause"),
     [
         ({"classes": ["tumor", "Normal"]}, "'Normal' cannot follow 'tumor'"),
+        ({"classes": ["malignant", "atypical", "benign"]}, "'benign' cannot follow 'malignant'"),
+        ({"classes": ["1", "0"]}, "'0' cannot follow '1'"),
+        (
+            {"classes": ["normal", "tumour"]},
+            r"labels\.csv: no slide is labelled 'tumour'. Did you mean 'tumor'",
+        ),
         ({"settings": {"encoder": {"name": "ResNet-18"}}}, "Did you mean 'resnet18'"),
         ({"settings": {"patches": {"mpp": 20}}}, r"mpp: is 20, but should be .* 16\. .*0\.5 is 20x"),
     ],

@@ -227,3 +227,13 @@ def test_a_patch_on_a_corrupt_tile_is_not_exported(study, own_cohort, tmp_path, 
     assert [row["file"] for row in read_rows(tmp_path / "after" / "manifest.csv")] == expected
     assert len(list((tmp_path / "after").rglob("*.png"))) == len(expected)
     assert f"{slide}.tif: left out {len(before) - len(expected)} patch" in caplog.text
+
+
+def test_an_update_says_which_folder_or_table_is_at_fault(study, own_cohort, tmp_path):
+    write_tiff(tmp_path / "new" / "extra.tif", scene())
+    write_rows(tmp_path / "more.csv", [{"slide_id": "extra", "label": "tumor"}])
+    with pytest.raises(HcftError, match="new: holds none of the study's slides"):
+        study.update(labels=tmp_path / "more.csv", slides=tmp_path / "new")
+    (own_cohort / "slides" / "normal_0.tif").unlink()
+    with pytest.raises(HcftError, match=r"(?s)line 2: .*'extra'.*line 2 of slides\.csv: .*'normal_0'"):
+        study.update(labels=tmp_path / "more.csv", slides=own_cohort / "slides")

@@ -66,8 +66,10 @@ def show_intake(study: "Study", intake: "Intake") -> None:
         say(bulleted("Skipped:", intake.unusable))
     if (sheet := study.state.folder.contact_sheets / "01.jpg").exists():
         say(f"Check the tissue masks, doubtful ones first: {sheet}")
-    _show_outdated({made.round: made.outdated for made in study.status().rounds})
-    say(f"Next: {command('run', study.path)}")
+    reasons = {made.round: made.outdated for made in study.status().rounds}
+    _show_outdated(reasons)
+    if not any(reasons.values()):
+        say(f"Next: {command('run', study.path)}")
 
 
 def _round_name(number: int, quick: bool, best: int | None) -> str:

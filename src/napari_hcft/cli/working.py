@@ -52,7 +52,10 @@ def run(
     display.show_status(opened, after)
     if after.rounds == before and after.unfinished_round is None:
         why = "there is no new verdict" if quick and rounds is None else "those asked for exist"
-        display.say(f"No round was made: {why}. For another, add --rounds {len(after.rounds)}.")
+        current = not any(made.outdated for made in after.rounds)
+        display.say(
+            f"No round was made: {why}." + f" For another, add --rounds {len(after.rounds)}." * current
+        )
 
 
 def status(study: StudyPath, json: Json = False) -> None:

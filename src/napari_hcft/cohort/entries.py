@@ -60,18 +60,18 @@ def tcga_patient(slide: str) -> str:
 def parse_entry(row: Row, task: Task) -> Entry:
     classes = [name.casefold() for name in task.classes]
     if not row.label:
-        raise HcftError(f"line {row.line}: the slide '{row.slide}' has no label.")
+        raise HcftError(f"{row.where}: the slide '{row.slide}' has no label.")
     if row.label.casefold() not in classes:
         raise HcftError(
-            f"line {row.line}: the label '{row.label}' is none of the classes ({', '.join(task.classes)})."
+            f"{row.where}: the label '{row.label}' is none of the classes ({', '.join(task.classes)})."
             + did_you_mean(row.label, task.classes)
         )
     if row.split and row.split.casefold() not in _SPLIT_NAMES:
-        raise HcftError(f"line {row.line}: the split '{row.split}' is not train, val or test.")
+        raise HcftError(f"{row.where}: the split '{row.split}' is not train, val or test.")
     try:
         mpp = float(row.mpp.replace(",", ".")) if row.mpp else None
     except ValueError:
-        raise HcftError(f"line {row.line}: the mpp '{row.mpp}' is not a number.") from None
+        raise HcftError(f"{row.where}: the mpp '{row.mpp}' is not a number.") from None
     label = classes.index(row.label.casefold())
     return Entry(
         row.slide,
@@ -107,8 +107,12 @@ def order_is_obvious(classes: Sequence[str]) -> bool:
 
 def misplaced_normal(classes: Sequence[str]) -> str | None:
     """A class that can only be the mildest, and yet is listed after one that cannot."""
-    later = (name for name in classes if name.casefold() in ("normal", "normal_tissue", "healthy"))
-    return None if not classes or classes[0].casefold() in _NORMAL_NAMES else next(later, None)
+    if not classes or classes[0].casefold() in _NORMAL_NAMES:
+        return None
+    if classes[-1].casefold() in _NORMAL_NAMES:
+        return classes[-1]
+    # In the middle, benign or 0 may follow something milder still.
+    return next((name for name in classes if name.casefold() in ("normal", "normal_tissue", "healthy")), None)
 
 
 def by_patient(entries: Iterable[Entry]) -> dict[str, list[Entry]]:

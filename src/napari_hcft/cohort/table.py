@@ -33,10 +33,13 @@ _USUAL_NAMES = {
         "target",
         "finaldiagnosis",
     ),
-    "patient": tuple(
-        who + what
-        for who in ("patient", "case", "subject", "participant", "donor")
-        for what in ("id", "", "no", "nr", "num", "number", "code", "barcode")
+    "patient": (
+        *(
+            who + what
+            for who in ("patient", "case", "subject", "participant", "donor", "pat")
+            for what in ("id", "", "no", "nr", "num", "number", "code", "barcode")
+        ),
+        *("ptid", "ptno", "pid", "mrn"),  # A bare pT is a stage.
     ),
     "split": ("split", "splitinfo", "set", "subset", "partition"),
     "mpp": ("mpp", "slidempp", "micronsperpixel"),
@@ -55,6 +58,12 @@ class Row:
     mpp: str = ""
     file: str = ""
     features: str = ""
+    table: str = ""
+    """Its file's name, if it is among the rows of another."""
+
+    @property
+    def where(self) -> str:
+        return f"line {self.line}" + f" of {self.table}" * bool(self.table)
 
 
 def read_table(path: Path, columns: Mapping[str, str] | None = None) -> list[Row]:

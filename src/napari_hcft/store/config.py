@@ -90,9 +90,9 @@ def read_entries(path: Path, task: Task) -> list[Entry]:
     for row in read_table(path):
         try:
             if not (row.split and (row.file or row.features)):
-                raise HcftError(f"line {row.line}: the slide '{row.slide}' needs a split and a file.")
+                raise HcftError(f"{row.where}: the slide '{row.slide}' needs a split and a file.")
             if not row.slide or set(row.slide) & set("/\\\0"):
-                raise HcftError(f"line {row.line}: '{row.slide}' cannot be a slide id; ids name files.")
+                raise HcftError(f"{row.where}: '{row.slide}' cannot be a slide id; ids name files.")
             entries.append(parse_entry(row, task))
         except HcftError as error:
             problems.append(str(error))

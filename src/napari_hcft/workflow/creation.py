@@ -161,9 +161,15 @@ def draft_update(
             )
         )
     listed = set(map(row_key, rows))
-    rows += [row for key, row in known.items() if key not in listed]
+    table = state.folder.entries.name if labels else ""
+    rows += [replace(row, table=table) for key, row in known.items() if key not in listed]
     source = Path(labels) if labels else state.folder.entries
     intake = take_in(rows, config, slide_mpp, progress)
+    if (moved := features or slides) and not any(entry.id in state.entries for entry in intake.entries):
+        raise HcftError(
+            f"{moved}: holds none of the study's slides. A study has one folder for them all, "
+            f"so put new ones in or below {state.config.features or state.config.slides}."
+        )
     # A slide whose new row is unusable keeps its old one, and with it its split.
     intake.entries = list((state.entries | {entry.id: entry for entry in intake.entries}).values())
     intake.blockers += [

@@ -122,7 +122,10 @@ class Export:
     def _by_slide(self, review: Review) -> dict[str, pd.DataFrame]:
         patches = self.only.apply(review.patches, review.task)
         if patches.empty:
-            raise HcftError(f"No patch of round {review.round} passes these filters.")
+            hint = " Test slides have patches only where someone gave a verdict." * (
+                Split.TEST in self.only.splits
+            )
+            raise HcftError(f"No patch of round {review.round} passes these filters.{hint}")
         renamed = patches.assign(
             slide=patches["slide"].map(self.names.slides), patient=patches["patient"].map(self.names.patients)
         )

@@ -59,7 +59,13 @@ def choose_task(
             f"List them mildest first, as in --classes {','.join(names[:10])}, or use --task subtypes."
         )
     if kind == "ordered" and (mildest := misplaced_normal(names)):
-        raise HcftError(f"The classes are listed mildest first, so '{mildest}' cannot follow '{names[0]}'.")
+        raise HcftError(
+            f"The classes are listed mildest first, so '{mildest}' cannot follow '{names[0]}'. "
+            f"If any slide may hold '{names[0]}' tissue, make them subtypes, with that as the normal one."
+        )
+    labels = class_names(rows)
+    if unused := [name for name in names if name.casefold() not in map(str.casefold, labels)]:
+        raise HcftError(f"{table}: no slide is labelled '{unused[0]}'.{did_you_mean(unused[0], labels)}")
     if normal and kind == "subtypes":
         if normal.casefold() not in map(str.casefold, names):
             raise HcftError(f"The normal class '{normal}' is none of the classes ({', '.join(names)}).")
@@ -122,7 +128,7 @@ def take_in(rows: Sequence[Row], config: Config, slide_mpp: float | None, report
     if enlarged:
         intake.notes.append(
             f"At up to {max(enlarged):.3g} µm per pixel, {len(enlarged)} slide(s) have less detail than "
-            f"--mpp {settings.patches.mpp:g} asks for, and will be enlarged."
+            f"the patches' {settings.patches.mpp:g}, and will be enlarged."
         )
     intake.notes += _rare_classes(intake)
     if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
@@ -159,15 +165,13 @@ def _match_rows(intake: Intake, rows: Sequence[Row], files: Mapping[str, list[Pa
     for key, row in zip(keys, rows, strict=True):
         try:
             if not row.slide:
-                raise HcftError(f"line {row.line}: names no slide.")
+                raise HcftError(f"{row.where}: names no slide.")
             entry = parse_entry(row, intake.task)
             if key not in files:
                 hint = did_you_mean(row.slide, unlisted) if len(intake.unusable) < _MAX_HINTS else ""
-                raise HcftError(f"line {row.line}: there is no slide '{row.slide}' in {folder}.{hint}")
+                raise HcftError(f"{row.where}: there is no slide '{row.slide}' in {folder}.{hint}")
             if len(files[key]) > 1:
-                raise HcftError(
-                    f"line {row.line}: '{row.slide}' could be {' or '.join(map(str, files[key]))}."
-                )
+                raise HcftError(f"{row.where}: '{row.slide}' could be {' or '.join(map(str, files[key]))}.")
             name = feature_id(files[key][0].name)
             entry = replace(
                 entry,
@@ -177,7 +181,7 @@ def _match_rows(intake: Intake, rows: Sequence[Row], files: Mapping[str, list[Pa
             )
             if accepted.setdefault(key, entry) != entry:
                 disputed.add(key)
-                raise HcftError(f"line {row.line}: '{row.slide}' is listed before, with other values.")
+                raise HcftError(f"{row.where}: '{row.slide}' is listed before, with other values.")
         except HcftError as error:
             intake.unusable.append(str(error))
     intake.entries = sorted(

@@ -117,7 +117,8 @@ def _round(state: State, made: RoundStatus) -> dict[str, Any]:
     summary = "The encoder was frozen."
     if tuning:
         learnt = "A quick round: the patch classifier alone was fitted" if tuning.quick else "Tuned"
-        summary = f"{learnt} on {tuning.summary} patches, with {len(tuning.verdicts)} verdicts in force."
+        verdicts = f"{len(tuning.verdicts)} single or bulk verdict(s)"
+        summary = f"{learnt} on {tuning.summary} patches, with {verdicts}."
     return {
         "number": made.round,
         "summary": summary,
