@@ -14,7 +14,7 @@ from PIL import Image
 from scenes import PATCH, asap, hcft, make_study, read_rows, square, write_rows
 
 from napari_hcft import HcftError, Study, load_model
-from napari_hcft.exchange.features import describe_features
+from napari_hcft.exchange.features import describe_features, write_layout
 from napari_hcft.exchange.geojson import tile, write_geojson
 from napari_hcft.settings import PatchSettings, Task
 from napari_hcft.slides.annotations import read_outlines
@@ -68,6 +68,7 @@ def test_a_study_from_imported_features_gives_the_same_heatmaps(layout, layouts,
     ours, theirs = finished.scores("tumor_7", 0), study.scores("tumor_7", 0)
     assert (theirs.grid.span, theirs.grid.coords.tolist()) == (PATCH, ours.grid.coords.tolist())
     assert theirs.scores.heatmap(1) == pytest.approx(ours.scores.heatmap(1), abs=0.05)
+    assert study.settings.patches == finished.settings.patches
     assert len(load_model(study.path).predict(layouts / layout)) == 16
     assert [made.record.quick for made in study.run().rounds] == [False, True]
     heatmap = study.scores("tumor_7", 1).scores.heatmap(1)
@@ -255,3 +256,10 @@ def test_verdicts_reach_imported_patches_that_lie_off_our_grid(layouts, cohort, 
     assert study.run(quick=True).rounds[2].record.tuning.patches["tumor"] == before["tumor"] - 1
     study.export(tmp_path / "out", "trident")
     assert (tmp_path / "out" / "features_resnet18").is_dir()
+
+
+def test_features_of_regions_larger_than_any_patch_are_taken(cohort, tmp_path):
+    for slide in (cohort / "slides").iterdir():
+        grid = Grid(np.array([(0, 0), (4096, 0)]), 4096, 4096, 0.5)
+        write_layout(tmp_path / "features", "trident", slide.stem, grid, np.ones((2, 8), np.float32), "hipt")
+    assert len(from_features(tmp_path / "study", cohort, tmp_path / "features").slides) == 16

@@ -59,7 +59,8 @@ def _show_cohort(task: Task, entries: Iterable[Entry]) -> None:
 def show_intake(study: "Study", intake: "Intake") -> None:
     _show_cohort(intake.task, intake.entries)
     patches, encoder = study.settings.patches, study.settings.encoder.name
-    say(f"Patches are {patches.size} pixels at {patches.mpp:g} µm per pixel, encoded by {encoder}.")
+    if not study.state.config.features:  # Not every tool's files say how they were made.
+        say(f"Patches are {patches.size} pixels at {patches.mpp:g} µm per pixel, encoded by {encoder}.")
     for note in intake.notes:
         say(note)
     if intake.unusable:

@@ -16,7 +16,7 @@ from napari_hcft.settings import RECIPES, DatasetName, Recipe, Settings, TaskKin
 from napari_hcft.store.config import Config, write_config, write_entries
 from napari_hcft.store.folder import StudyFolder
 from napari_hcft.workflow.datasets import DATASETS
-from napari_hcft.workflow.importing import common_encoder
+from napari_hcft.workflow.importing import common_settings
 from napari_hcft.workflow.intake import Intake, choose_task, row_key, take_in
 from napari_hcft.workflow.preparing import prepare_tissue, take_masks
 from napari_hcft.workflow.state import State
@@ -115,21 +115,10 @@ def draft_study(
     config = Config(chosen, folder, _whole(features), _whole(annotations), None, unannotated, groups or {})
     intake = take_in(rows, config, slide_mpp, progress)
     if config.features and intake.entries:
-        encoder = common_encoder(
-            [config.features / entry.features for entry in intake.entries], chosen.patches
-        )
-        config = replace(
-            config,
-            settings=validated(
-                Settings,
-                values
-                | {
-                    "rounds": min(chosen.rounds, int(chosen.selection.method != "wsi-ft")),
-                    "encoder": encoder,
-                },
-                "Settings",
-            ),
-        )
+        files = {config.features / entry.features: entry.mpp for entry in intake.entries}
+        values = merged(values, common_settings(files, chosen.patches))
+        values["rounds"] = min(chosen.rounds, int(chosen.selection.method != "wsi-ft"))
+        config = replace(config, settings=validated(Settings, values, config.features))
     return Draft(source, config, intake, _whole(masks))
 
 

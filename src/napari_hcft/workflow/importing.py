@@ -1,11 +1,15 @@
 """Features that another tool made, standing in for slides and an encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from statistics import mode
+from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
-from napari_hcft.errors import HcftError, SlideError
+from napari_hcft.errors import SlideError
 from napari_hcft.exchange.features import UNNAMED, describe_features, read_foreign_features
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.settings import PatchSettings
@@ -39,17 +43,17 @@ def read_imported(path: Path, rows: int | None = None, width: int | None = None)
     return features
 
 
-def common_encoder(paths: Sequence[Path], patches: PatchSettings) -> dict[str, object]:
-    """The encoder settings that most of these files agree on. The others fail later, by name."""
-    described = [describe_features(path, None, patches) for path in paths]
-    if not described:
-        raise HcftError("None of the feature files can be used.")
-    kinds = [(each.encoder, each.width) for each in described]
-    name, width = max(dict.fromkeys(kinds), key=kinds.count)
+def common_settings(files: Mapping[Path, float | None], usual: PatchSettings) -> dict[str, Any]:
+    """What most files, given with their slides' mpp, agree on. Another encoder's fail later, by name."""
+    described = {path: describe_features(path, slide_mpp, usual) for path, slide_mpp in files.items()}
+    name, width = mode((each.encoder, each.width) for each in described.values())
+    size, mpp = mode((each.grid.size, round(each.grid.patch_mpp, 3)) for each in described.values())
+    typical = next(path for path, each in described.items() if (each.encoder, each.width) == (name, width))
+    with suppress(ValidationError):  # Some tools' regions are larger than any patch that we would cut.
+        usual = PatchSettings(size=size, mpp=mpp)
     return {
-        "name": name,
-        "weights": None,
-        "imported_width": width or read_imported(paths[kinds.index((name, width))]).shape[1],
+        "patches": {"size": usual.size, "mpp": usual.mpp},
+        "encoder": {"name": name, "imported_width": width or read_imported(typical).shape[1]},
     }
 
 

@@ -117,7 +117,7 @@ def _round(state: State, made: RoundStatus) -> dict[str, Any]:
     summary = "The encoder was frozen."
     if tuning:
         learnt = "A quick round: the patch classifier alone was fitted" if tuning.quick else "Tuned"
-        verdicts = f"{len(tuning.verdicts)} single or bulk verdict(s)"
+        verdicts = f"{len(tuning.verdicts)} single or bulk verdict(s)" if tuning.verdicts else "no verdicts"
         summary = f"{learnt} on {tuning.summary} patches, with {verdicts}."
     return {
         "number": made.round,
@@ -154,13 +154,15 @@ def _methods(record: Record) -> dict[str, str]:
         }
         unused = () if values.get("auxiliary") == "cdne" else ("cdne_",)
         return ", ".join(
-            f"{name} = {value}"
+            f"{name} = {' / '.join(value) if isinstance(value, tuple) else value}"
             for name, value in values.items()
             if value is not None and not name.startswith(unused)
         )
 
     settings = record.plan.settings
     sections = {name.capitalize(): described(value) for name, value in settings if isinstance(value, Section)}
+    if settings.encoder.imported_width:
+        sections["Patches"] = "As in the imported feature files"
     versions = ", ".join(f"{package} {version}" for package, version in record.versions.items())
     return sections | {
         "Seed": str(settings.seed),
