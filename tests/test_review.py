@@ -205,3 +205,17 @@ def test_a_relabelled_slide_loses_the_models_labels_but_not_peoples(study, tmp_p
     exported = read_rows(tmp_path / "out" / "manifest.csv")
     assert [row["source"] for row in exported if row["slide_id"] == slide] == ["person"]
     assert {row["slide_id"] for row in exported if row["source"] == "model"} > {"normal_0"}
+
+
+def test_patches_on_erased_tissue_are_not_exported(study, tmp_path, caplog):
+    patches = study.review().patches
+    slide = positives(study.review())["slide"].iloc[0]
+    here, tissue = patches[patches["slide"] == slide], study.tissue(slide)
+    edge = here["x"].max()
+    tissue.mask[:, round(edge / tissue.downsample) :] = False
+    study.keep_tissue(slide, tissue)
+    kept = patches.drop(here.index[here["x"] == edge])
+    assert study.review().patches[PLACE].to_numpy().tolist() == kept[PLACE].to_numpy().tolist()
+    assert slide in set(kept["slide"])
+    study.export(tmp_path / "out")
+    assert f"round 1, which is outdated: the slide {slide} was changed" in caplog.text

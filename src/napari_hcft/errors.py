@@ -40,3 +40,7 @@ def did_you_mean(typed: str, choices: Iterable[str]) -> str:
     spellings = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(typed.casefold(), spellings, n=1)
     return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""
+
+
+def some_of(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,5 +1,6 @@
 """Exporting a study's patches, heatmaps and features. An export appears whole, or not at all."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from napari_hcft.cohort.entries import Entry, Split
-from napari_hcft.errors import HcftError, SlideError, bulleted
+from napari_hcft.errors import HcftError, SlideError, bulleted, some_of
 from napari_hcft.exchange.colours import heat_colours
 from napari_hcft.exchange.features import Layout, write_layout
 from napari_hcft.exchange.geojson import write_geojson
@@ -67,9 +68,8 @@ class Export:
     def heatmaps(self, round: RoundFolder) -> int:
         task = round.read_record().plan.settings.task
         classes = self.only.class_numbers(task) or task.lesions
-        if not (
-            scored_slides := [entry.id for entry in self._whole_slides() if round.scores(entry.id).exists()]
-        ):
+        wanted = [entry.id for entry in self._whole_slides()]
+        if not (scored_slides := [name for name in wanted if round.scores(name).exists()]):
             raise HcftError(
                 f"Round {round.number} has scored none of these slides. Try `hcft evaluate --all-rounds`."
             )
@@ -88,6 +88,10 @@ class Export:
                     write_scaled_tiff(folder / f"{stem}.tif", grid.raster(values), grid.cell * grid.slide_mpp)
 
             self._each(scored_slides, write)
+        if missing := sorted(set(wanted) - set(scored_slides)):
+            logging.getLogger(__name__).warning(
+                "Round %d has not scored these, so they have no heatmap: %s.", round.number, some_of(missing)
+            )
         return len(scored_slides) * len(classes)
 
     def features(self, round: RoundFolder, layout: Layout, machines: Machines) -> int:

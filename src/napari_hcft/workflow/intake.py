@@ -18,7 +18,7 @@ from napari_hcft.cohort.entries import (
 )
 from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits, reasons_not_to_train
 from napari_hcft.cohort.table import Row, read_table
-from napari_hcft.errors import HcftError, did_you_mean
+from napari_hcft.errors import HcftError, did_you_mean, some_of
 from napari_hcft.exchange.features import describe_features, feature_id, find_features
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import Task, TaskKind, validated
@@ -188,9 +188,9 @@ def _match_rows(intake: Intake, rows: Sequence[Row], files: Mapping[str, list[Pa
         (entry for key, entry in accepted.items() if key not in disputed), key=lambda e: e.id
     )
     if repeated := [entry.id for key, entry in accepted.items() if repeats[key] > 1 and key not in disputed]:
-        intake.notes.append(f"Listed more than once, and used once: {_some(repeated)}.")
+        intake.notes.append(f"Listed more than once, and used once: {some_of(repeated)}.")
     if unlisted:
-        intake.notes.append(f"Not listed, and left out: {_some(unlisted)}.")
+        intake.notes.append(f"Not listed, and left out: {some_of(unlisted)}.")
 
 
 def _check_annotations(intake: Intake, folder: Path, groups: Mapping[str, Sequence[str]]) -> None:
@@ -205,8 +205,4 @@ def _check_annotations(intake: Intake, folder: Path, groups: Mapping[str, Sequen
         elif entry.label in intake.task.lesions:
             bare.append(entry.id)
     if bare:
-        intake.notes.append(f"No annotation file, so left out of patch-level scores: {_some(bare)}.")
-
-
-def _some(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+        intake.notes.append(f"No annotation file, so left out of patch-level scores: {some_of(bare)}.")

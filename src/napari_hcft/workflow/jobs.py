@@ -3,6 +3,7 @@
 `multiprocessing` is not used because it runs the user's main script again in the child.
 """
 
+import logging
 import os
 import pickle
 import subprocess
@@ -13,6 +14,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from typing import Any
 
 import psutil
@@ -31,6 +33,11 @@ class Ended:
     result: Any = None
     error: str = ""
     cancelled: bool = False
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def complaint(self) -> str:
+        return self.error or "\n".join(self.warnings)
 
 
 class Job:
@@ -114,8 +121,10 @@ def serve() -> None:
         return told
 
     threading.Thread(target=listen).start()
+    logging.getLogger("napari_hcft").addHandler(heard := BufferingHandler(sys.maxsize))
     try:
-        send(Ended(work(progress=report)))
+        result = work(progress=report)
+        send(Ended(result, warnings=tuple(dict.fromkeys(record.getMessage() for record in heard.buffer))))
     except (HcftError, OSError) as error:
         send(Ended(error=str(error)))
     except Exception as error:

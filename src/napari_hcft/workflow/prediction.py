@@ -24,7 +24,7 @@ from napari_hcft.workflow.batch import each_slide_in_threads, named_slides
 from napari_hcft.workflow.feeding import Feeder
 from napari_hcft.workflow.importing import check_kinship
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import read_status
+from napari_hcft.workflow.status import read_status, warn_if_outdated
 from napari_hcft.workflow.tiling import TiledSlide, tile_slides
 
 if TYPE_CHECKING:
@@ -172,8 +172,5 @@ def load_model(path: PathLike, *, device: str = "auto") -> Model:
     status = read_status(state)
     if (best := status.best_round) is None:
         raise HcftError(f"{path}: has no finished round yet. Start one with `hcft run`.")
-    if reasons := status.rounds[best].outdated:
-        logging.getLogger(__name__).warning(
-            "Using round %d, which is outdated: %s.", best, "; ".join(reasons)
-        )
+    warn_if_outdated(status, best)
     return Model(state.folder.round(best).model, device)

@@ -12,7 +12,7 @@ from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.settings import BACKGROUND, LOOKALIKE, Task
 from napari_hcft.slides.grid import patch_span
 from napari_hcft.store.bags import read_scores
-from napari_hcft.store.rounds import RoundFolder
+from napari_hcft.store.rounds import Plan, RoundFolder
 from napari_hcft.store.selection import read_selection
 from napari_hcft.store.verdicts import Action, Verdict, VerdictLog
 from napari_hcft.workflow.filters import PatchSet
@@ -52,9 +52,7 @@ class Review:
         self._log = VerdictLog(state.folder.verdicts)
         stored = read_selection(folder.selection)
         self.first, self.second = stored.first, stored.second
-        # The model's labels rest on the slide's, and so are void once that is changed.
-        classes = {entry.id: entry.label for entry in state.entries.values()}
-        selected = stored.patches[stored.patches["slide"].map(classes) == stored.patches["slide_class"]]
+        selected = _still_founded(stored.patches, state, plan)
         self._selected = selected.rename(columns={"label": "model_label"}).drop(
             columns=["split", "slide_class"]
         )
@@ -224,6 +222,21 @@ class Review:
             return labels
         lookalikes = [task.hard_negative(task.class_of(label)) for label in range(1, len(task.patch_labels))]
         return np.where(labels == 0, np.array([0, *lookalikes])[np.maximum(model_labels, 0)], labels)
+
+
+def _still_founded(patches: pd.DataFrame, state: State, plan: Plan) -> pd.DataFrame:
+    """The model's label is void once the slide has left or been relabelled, or the tissue has been erased."""
+    classes = {entry.id: entry.label for entry in state.entries.values()}
+    patches = patches[patches["slide"].map(classes) == patches["slide_class"]]
+    for slide in state.painted.keys() & set(patches["slide"].unique()):
+        if plan.slides[slide].pixels != state.pixels(slide) and (
+            tissue := state.folder.tissue.read_painted(slide)
+        ):
+            here = patches[patches["slide"] == slide]
+            patches = patches.drop(
+                [p.Index for p in here.itertuples() if not tissue.touches(p.x, p.y, p.span)]
+            )
+    return patches
 
 
 def _label_numbers(task: Task, groups: Mapping[str, Sequence[str]]) -> dict[str, int]:

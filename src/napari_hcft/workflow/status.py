@@ -1,5 +1,6 @@
 """Where a study stands, from its small files alone: no slide is opened, and torch is not loaded."""
 
+import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,6 +41,13 @@ class Status:
     @property
     def quick_rounds(self) -> int:
         return sum(made.record.quick for made in self.rounds)
+
+
+def warn_if_outdated(status: Status, number: int) -> None:
+    if number < len(status.rounds) and (reasons := status.rounds[number].outdated):
+        logging.getLogger(__name__).warning(
+            "Using round %d, which is outdated: %s.", number, "; ".join(reasons)
+        )
 
 
 def read_status(state: State) -> Status:

@@ -1,5 +1,6 @@
 """The front door: everything that the command and the docks do to a study, they do through this."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,7 @@ from napari_hcft.workflow.names import Names
 from napari_hcft.workflow.prediction import Model, load_model
 from napari_hcft.workflow.running import run_study, score_tests
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import Status, read_status
+from napari_hcft.workflow.status import Status, read_status, warn_if_outdated
 from napari_hcft.workflow.trials import Question
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ class Study:
         """Add slides or correct labels from a table, or name new folders. See `draft_update`."""
         draft = draft_update(self._reread(), progress=progress, **changes)
         draft.write(self.path, skip_unusable=skip_unusable, progress=progress)
+        for note in draft.intake.notes:
+            logging.getLogger(__name__).warning(note)
         self._reread()
 
     def run(
@@ -226,14 +229,17 @@ class Study:
         export = exporting.Export(
             self._reread(), Path(out), only or PatchFilter(), self._names(pseudonyms), progress
         )
-        if format == "patches":
-            return export.images(self.review(round))
-        if format == "geojson":
-            return export.outlines(self.review(round))
+        status = self.status()
+        if format == "patches" or format == "geojson":
+            review = self.review(round)
+            warn_if_outdated(status, review.round)
+            return export.images(review) if format == "patches" else export.outlines(review)
+        folder = self.round(round, status)
+        warn_if_outdated(status, folder.number)
         if format == "heatmaps":
-            return export.heatmaps(self.round(round))
+            return export.heatmaps(folder)
         with Machines.open(device) as machines:
-            return export.features(self.round(round), format, machines)
+            return export.features(folder, format, machines)
 
     def _names(self, pseudonyms: bool) -> Names:
         return Names.of(self._reread(), pseudonyms)
