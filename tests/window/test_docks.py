@@ -17,6 +17,7 @@ from scenes import PATCH, edit_rows, read_rows, write_rows
 from napari_hcft.gui.canvas import HEATMAP, MARKER, PATCHES, TISSUE
 from napari_hcft.gui.docks import DOCKS, frame_of
 from napari_hcft.gui.layers import to_world
+from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.settings import Settings, Task
@@ -214,6 +215,7 @@ def test_a_comparison_and_a_report_from_the_docks(session, study, tmp_path):
     session.click(dock.start_button)
     session.wait(dock.table.isVisible)
     assert [dock.table.item(line, 0).text() for line in range(2)] == ["mean", "abmil"]
+    assert dock.table.horizontalHeaderItem(1).text() == "Accuracy"
     export = session.dock("Export")
     session.choose(export.format, "report")
     session.click(export.export_button)
@@ -381,7 +383,9 @@ def test_typed_numbers_arrive_whole(qtbot):
     ):
         field.native.selectAll()
         QTest.keyClicks(field.native, typed)
+    QTest.keyClicks(form.sections["head"]["learning_rate"].native, "0,002")
     settings = Settings(task=Task(classes=("normal", "tumor")), **form.values())
+    assert settings.head.learning_rate == 0.002
     assert (settings.patches.size, settings.head.max_patches) == (64, 10_000)
 
 
@@ -398,3 +402,30 @@ def test_the_marker_never_frames_another_patch_than_the_one_to_be_judged(session
     session.click(dock.follow)
     session.click_item(cards, cards.model().index(0))
     assert not len(canvas.layer(MARKER).data)
+
+
+@pytest.mark.parametrize("typed", ["0,25", "0.25"])
+def test_a_pixel_size_takes_either_decimal_mark(qtbot, typed):
+    box = PixelSizeBox(value=0.5, suffix=" µm")
+    qtbot.addWidget(box)
+    box.selectAll()
+    QTest.keyClicks(box, typed)
+    assert box.value() == 0.25
+
+
+def test_leaving_a_search_returns_to_its_patch(session, finished):
+    session.open(finished)
+    dock = session.dock("Review")
+    for keys in ("Right", "Right", "G", "Right", "G", "Esc", "Esc"):
+        session.press(keys)
+    assert (dock.gallery.current, session.bench.slide_id) == (2, dock.shown["slide"].iloc[2])
+
+
+def test_an_export_tells_what_it_left_out(session, study):
+    study.round().scores("tumor_0").unlink()
+    session.open(study)
+    export = session.dock("Export")
+    session.choose(export.format, "heatmaps")
+    session.click(export.export_button)
+    session.wait(export.outcome.text)
+    assert "no heatmap: tumor_0." in export.problem.text()

@@ -128,7 +128,7 @@ class CompareDock(Dock):
         if ended.error:
             self.show_problem(ended.error)
         elif ended.result:
-            header, rows = ended.result.text
+            header, rows = _narrowed(*ended.result.text)
             self._results = QUrl.fromLocalFile(str(ended.result.folder))
             self.table.setColumnCount(len(header))
             self.table.setRowCount(len(rows))
@@ -140,3 +140,11 @@ class CompareDock(Dock):
                     self.table.setItem(line, place, item)
             self.table.resizeColumnsToContents()
             self._outcome.show()
+
+
+def _narrowed(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """Test figures must show without scrolling, so what all rows share goes, and validation comes last."""
+    figures = header.index("runs") + 1
+    names = [place for place in range(figures - 1) if len({cells[place] for cells in rows}) > 1]
+    kept = [*names, *sorted(range(figures, len(header)), key=lambda place: header[place].startswith("Val"))]
+    return [header[place] for place in kept], [[cells[place] for place in kept] for cells in rows]

@@ -1,5 +1,6 @@
 """A magicgui form made from the settings model."""
 
+import re
 from collections.abc import Collection
 from typing import Any, Literal, get_args, get_origin
 
@@ -36,7 +37,7 @@ class SettingsForm(QWidget):
 
     def values(self) -> dict[str, dict[str, Any]]:
         return {
-            section: {name: None if value == "" else value for name, value in container.asdict().items()}
+            section: {name: _meant(value) for name, value in container.asdict().items()}
             for section, container in self.sections.items()
         }
 
@@ -46,6 +47,11 @@ class SettingsForm(QWidget):
                 for widget in container:
                     value = getattr(getattr(settings, section), widget.name)
                     widget.value = "" if value is None else value
+
+
+def _meant(typed: Any) -> Any:
+    """Nothing stands for automatic. The comma in 0,5 is surely a point, unlike that in 1,000."""
+    return re.sub(r"^0,", "0.", typed.strip()) or None if isinstance(typed, str) else typed
 
 
 def _widget(name: str, field: FieldInfo) -> Any:

@@ -108,8 +108,8 @@ class Workbench(QObject):
 
     def _on_job_ended(self, ended: Ended) -> None:
         self.refresh()
-        if ended.error:
-            self.problem.emit(ended.error)
+        if ended.complaint:
+            self.problem.emit(ended.complaint)
 
     def show_slide(self, name: str, then: Callable[[], object] | None = None) -> None:
         assert self.snapshot

@@ -4,7 +4,7 @@ from pathlib import Path
 import napari
 import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QFileDialog, QLabel, QSlider
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QSlider
 
 from napari_hcft.exchange.colours import heat_colours, label_colour
 from napari_hcft.exchange.geojson import Shape, tile
@@ -15,6 +15,7 @@ from napari_hcft.gui.heatmaps.bars import ProbabilityBars
 from napari_hcft.gui.heatmaps.source import ScoreSource
 from napari_hcft.gui.outlines import Outlines, outlines_of
 from napari_hcft.gui.parts import Choice, Meter, button, column, form, heading, panel, row, text, tip
+from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.settings import Task
@@ -58,7 +59,7 @@ class HeatmapsDock(Dock):
             "Flip", "Switch between this model and the one shown before (at first, round 0)", self._flip
         )
         self.title, self.bars, self._meter = heading(), ProbabilityBars(), Meter()
-        self.mpp = QDoubleSpinBox(decimals=4, singleStep=0.25, value=0.5, suffix=" µm per pixel")
+        self.mpp = PixelSizeBox(value=0.5, suffix=" µm per pixel")
         self._mpp_row = panel(
             row(
                 QLabel("This file gives no scale:"),
@@ -159,6 +160,7 @@ class HeatmapsDock(Dock):
 
     def _on_model_chosen(self) -> None:
         self._chosen_by_user = True
+        self.dismiss_problem()
         self._load()
 
     def _on_kind_chosen(self) -> None:
@@ -182,6 +184,7 @@ class HeatmapsDock(Dock):
             self._other_model, self._shown_model = self._shown_model, chosen
         self._wants_live = False
         self._meter.hide()
+        self.readout.clear()
         self.source.forget()
         self._cells = np.empty((0, 0))
         self.top_patches.fill(0, None)

@@ -152,4 +152,5 @@ class Browser(QWidget):
 
     def _on_lasso(self, lassoed: NDArray[np.bool_] | None) -> None:
         self._lassoed = lassoed
+        self.patch_set.select(PatchSet.POSITIVE if lassoed is None else None)  # As with a card.
         self.changed.emit()

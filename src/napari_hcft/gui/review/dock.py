@@ -47,6 +47,7 @@ class ReviewDock(Dock):
         self.patches = pd.DataFrame()
         self.shown = pd.DataFrame()
         self._loaded: object = None
+        self._left_at: Any = None
         self._create_controls()
         self._connect()
         self.follow_study(self.bench.study_changed, self._on_study_changed)
@@ -56,7 +57,7 @@ class ReviewDock(Dock):
         self.judging = Judging(self)
         self.browser = Browser(self.bench.thumbnails)
         self._search_title = heading()
-        self.back_button = button("Back", "Return to the round's patches (Esc)", self._browse)
+        self.back_button = button("Back", "Return to the round's patches (Esc)", self._back)
         self._search_bar = panel(row(self._search_title, self.back_button))
         self._search_bar.layout().setStretch(0, 1)
         self.gallery = Gallery(self.bench.thumbnails, 100)
@@ -101,7 +102,7 @@ class ReviewDock(Dock):
         self.judging.returned.connect(self._move_to)
         for keys, action in (
             ("G", self._find_similar),
-            ("Esc", self._browse),
+            ("Esc", self._back),
             ("Return", self._go_to_current),
         ):
             bind(self, keys, action)
@@ -152,6 +153,13 @@ class ReviewDock(Dock):
     def _browse(self) -> None:
         self._show_matching()
         self._follow()
+
+    def _back(self) -> None:
+        self.background.forget("search")
+        if self._search_bar.isVisible():
+            self._show_matching()
+            if self._left_at is not None:
+                self._move_to(self._left_at)
 
     def _show_matching(self) -> None:
         if self.review:
@@ -255,6 +263,8 @@ class ReviewDock(Dock):
         self._follow()
 
     def _show_found(self, title: str, found: pd.DataFrame) -> None:
+        if self._search_bar.isHidden():
+            self._left_at = self._current()
         self._search_title.setText(title)
         self._search_bar.show()
         self._fill(found)

@@ -29,6 +29,8 @@ from napari_hcft.settings import Settings, merged, validated
 from napari_hcft.workflow.forecast import Survey, survey
 from napari_hcft.workflow.jobs import Ended
 
+_WHEN_SAVED = "Changes are saved when you start a round from this dock."
+
 
 class RoundsDock(Dock):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
@@ -87,7 +89,7 @@ class RoundsDock(Dock):
                 self._curves_panel,
                 self._results_panel,
                 folded("Where to run", self.machines),
-                folded("Advanced settings", self.form),
+                folded("Advanced settings", panel(column(text(_WHEN_SAVED), self.form))),
                 None,
             ),
         )

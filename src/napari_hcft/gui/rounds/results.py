@@ -25,7 +25,7 @@ class ResultsTable(QTableWidget):
         for made in status.rounds:
             best = made.round == status.best_round
             name = str(made.round) + " quick" * made.record.quick + " ★ best" * best
-            name += " (outdated)" * bool(made.outdated)
+            name += " ⚠" * bool(made.outdated)
             tuning = made.record.tuning
             tuned_on = f"Tuned on {tuning.summary}" if tuning else "Frozen encoder"
             if made.record.quick:

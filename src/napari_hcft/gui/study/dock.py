@@ -107,8 +107,8 @@ class StudyDock(Dock):
 
     def _on_updated(self, ended: Ended) -> None:
         self._meter.hide()
-        if ended.error:
-            self.show_problem(ended.error)
+        if ended.complaint:
+            self.show_problem(ended.complaint)
         self.bench.refresh()
 
     def _show_home(self) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit, QListWidget, QPlainTextEdit, QWidget
+from qtpy.QtWidgets import QLineEdit, QListWidget, QPlainTextEdit, QWidget
 
 from napari_hcft.cohort.entries import Split, order_is_obvious
 from napari_hcft.errors import HcftError, bulleted
@@ -25,6 +25,7 @@ from napari_hcft.gui.parts import (
     suggest,
     tip,
 )
+from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.models.presets import PRESETS
 from napari_hcft.settings import Recipe, parse_choices
@@ -106,9 +107,7 @@ class NewStudyForm(QWidget):
         )
         self.weights = PathField("Instead of downloading", "Weights (*.safetensors *.pth *.pt *.bin)")
         self.recipe = Choice("Our settings, or the HC-FT paper's", {name: name for name in get_args(Recipe)})
-        self.slide_mpp = QDoubleSpinBox(
-            decimals=4, singleStep=0.25, specialValueText="not given", keyboardTracking=False
-        )
+        self.slide_mpp = PixelSizeBox(specialValueText="not given", keyboardTracking=False)
         self.slide_mpp.setToolTip(tip("Microns per pixel of the slides whose files do not say"))
         self.columns = {
             role: QLineEdit(placeholderText="found by name")
