@@ -132,7 +132,7 @@ class Study:
             Path(path or self.path / "report.html"),
             self.evaluate(device=device, progress=progress),
         )
-        write_report(path, self.state, self.status(), evaluation, self._names(pseudonyms))
+        write_report(path, self.state, self.status(), evaluation, Names.of(self.state, pseudonyms))
         return path
 
     def compare(
@@ -226,10 +226,9 @@ class Study:
 
         if format not in get_args(ExportFormat):
             raise HcftError(f"There is no format '{format}'. There are: {', '.join(get_args(ExportFormat))}.")
-        export = exporting.Export(
-            self._reread(), Path(out), only or PatchFilter(), self._names(pseudonyms), progress
-        )
         status = self.status()
+        names = Names.of(self.state, pseudonyms)
+        export = exporting.Export(self.state, Path(out), only or PatchFilter(), names, progress)
         if format == "patches" or format == "geojson":
             review = self.review(round)
             warn_if_outdated(status, review.round)
@@ -240,9 +239,6 @@ class Study:
             return export.heatmaps(folder)
         with Machines.open(device) as machines:
             return export.features(folder, format, machines)
-
-    def _names(self, pseudonyms: bool) -> Names:
-        return Names.of(self._reread(), pseudonyms)
 
     def _reread(self) -> State:
         self.state = State.read(self.path)
