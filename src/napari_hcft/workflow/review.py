@@ -227,16 +227,14 @@ class Review:
 def _still_founded(patches: pd.DataFrame, state: State, plan: Plan) -> pd.DataFrame:
     """The model's label is void once the slide has left or been relabelled, or the tissue has been erased."""
     classes = {entry.id: entry.label for entry in state.entries.values()}
-    patches = patches[patches["slide"].map(classes) == patches["slide_class"]]
-    for slide in state.painted.keys() & set(patches["slide"].unique()):
-        if plan.slides[slide].pixels != state.pixels(slide) and (
-            tissue := state.folder.tissue.read_painted(slide)
-        ):
-            here = patches[patches["slide"] == slide]
-            patches = patches.drop(
-                [p.Index for p in here.itertuples() if not tissue.touches(p.x, p.y, p.span)]
-            )
-    return patches
+    founded = (patches["slide"].map(classes) == patches["slide_class"]).to_numpy(copy=True)
+    squares, rows_of = patches[["x", "y", "span"]].to_numpy(), patches.groupby("slide").indices
+    for slide in state.painted.keys() & rows_of.keys() & classes.keys():
+        repainted = plan.slides[slide].pixels != state.pixels(slide)
+        if repainted and (tissue := state.folder.tissue.read_painted(slide)):
+            rows = rows_of[slide]
+            founded[rows] &= [tissue.touches(*square) for square in squares[rows].tolist()]
+    return patches[founded]
 
 
 def _label_numbers(task: Task, groups: Mapping[str, Sequence[str]]) -> dict[str, int]:
