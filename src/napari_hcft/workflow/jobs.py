@@ -121,7 +121,8 @@ def serve() -> None:
         return told
 
     threading.Thread(target=listen).start()
-    logging.getLogger("napari_hcft").addHandler(heard := BufferingHandler(sys.maxsize))
+    heard = BufferingHandler(sys.maxsize)
+    logging.getLogger("napari_hcft").handlers = [heard, logging.StreamHandler()]
     try:
         result = work(progress=report)
         send(Ended(result, warnings=tuple(dict.fromkeys(record.getMessage() for record in heard.buffer))))
