@@ -57,9 +57,9 @@ def inflate(source: Path, path: Path) -> list[str]:
     slides, cells = np.divmod(rng.choice(SLIDES * PATCHES, SELECTED, replace=False), PATCHES)
     patches = stored.patches.sample(SELECTED, replace=True, random_state=0)
     x, y = grid.coords[cells].T
-    patches = patches.assign(
-        slide=[entries[i].id for i in slides], x=x, y=y, span=256, doubt=rng.random(SELECTED)
-    )
+    patches = patches.assign(x=x, y=y, span=256, doubt=rng.random(SELECTED))
+    patches["slide"] = [entries[i].id for i in slides]
+    patches["slide_class"] = [entries[i].label for i in slides]
     write_selection(state.folder.round(1).selection, replace(stored, patches=patches))
     return [entry.id for entry in entries]
 
