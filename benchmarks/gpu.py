@@ -30,7 +30,7 @@ from napari_hcft.progress import Progress, Stage, silent
 from napari_hcft.settings import EncoderSettings, PatchSettings
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import stored_precision
-from napari_hcft.workflow.tiling import tile_slides
+from napari_hcft.workflow.features.tiling import tile_slides
 
 CORES = os.cpu_count() or 1
 SLIDES = 8

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from napari_hcft import Study, load_model
 from napari_hcft.slides.annotations import patch_truth
 from napari_hcft.store.model_file import read_model_weights, read_spec, write_model
-from napari_hcft.workflow.truth import Truth
+from napari_hcft.workflow.results.truth import Truth
 
 if __name__ == "__main__":
     study, number = Study(sys.argv[1]), int(sys.argv[2])

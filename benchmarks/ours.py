@@ -10,13 +10,13 @@ import numpy as np
 from peers import seconds, square_grid
 
 from napari_hcft import Study
+from napari_hcft.execution.readers import Readers
 from napari_hcft.progress import silent
-from napari_hcft.settings import RECIPES, PatchSettings, Recipe, Settings, Task, merged
+from napari_hcft.settings import PatchSettings, Recipe, Task, merged
 from napari_hcft.slides.grid import Grid
-from napari_hcft.slides.readers import Readers
-from napari_hcft.specs import ModelSpec
 from napari_hcft.store.bags import read_features, write_features
-from napari_hcft.workflow.tiling import tile_slides
+from napari_hcft.study_settings import RECIPES, Settings
+from napari_hcft.workflow.features.tiling import tile_slides
 
 
 def _settings(recipe: Recipe, **changes: object) -> Settings:
@@ -47,7 +47,7 @@ def tune(count: int, device: str, recipe: Recipe) -> float:
     from napari_hcft.training.tuning import LabelledPatches, tune_encoder
 
     settings = _settings(recipe, tuning={"max_epochs": 1})
-    classifier = Classifier(ModelSpec.of(settings, PRESETS["resnet50"].spec, 1))
+    classifier = Classifier(settings.model_spec(PRESETS["resnet50"].spec, 1))
     pixels = np.random.default_rng(0).integers(256, size=(count, 256, 256, 3), dtype=np.uint8)
     every, some, one = (
         LabelledPatches(pixels, np.arange(n), np.arange(n) % 3, np.zeros(n)) for n in (count, 8, 1)
@@ -77,7 +77,7 @@ def head_epoch(folder: str, device: str = "cpu") -> float:
     from napari_hcft.training.loop import Session
 
     settings = _settings("default", head={"max_epochs": 1})
-    classifier = Classifier(ModelSpec.of(settings, PRESETS["resnet50"].spec, 0))
+    classifier = Classifier(settings.model_spec(PRESETS["resnet50"].spec, 0))
 
     def centred(path: Path) -> np.ndarray:
         return classifier.head_input(read_features(path), in_place=True)
@@ -91,7 +91,7 @@ def head_epoch(folder: str, device: str = "cpu") -> float:
 def stored_cohort(slide: str, folder: str, count: int, distinct: int) -> int:
     """A study at round 0 whose slides are links to one file, and its features to `distinct` files."""
     from napari_hcft.models.weights import pretrained_encoder
-    from napari_hcft.workflow.scoring import features_key
+    from napari_hcft.workflow.rounds.scoring import features_key
 
     root = Path(folder)
     (root / "slides").mkdir(parents=True)

@@ -16,7 +16,7 @@ import pandas as pd
 
 from napari_hcft import Study
 from napari_hcft.slides.annotations import patch_truth
-from napari_hcft.workflow.truth import Truth
+from napari_hcft.workflow.results.truth import Truth
 
 VERDICTS = 200
 

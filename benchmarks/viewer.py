@@ -30,7 +30,8 @@ from napari_hcft.gui.launch import open_window
 from napari_hcft.metrics.scores import Scores
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import ScoredSlide, write_scores
-from napari_hcft.store.config import write_config, write_entries
+from napari_hcft.store.config import write_config
+from napari_hcft.store.entries import write_entries
 from napari_hcft.store.selection import read_selection, write_selection
 
 SLIDES, PATCHES, SELECTED = 10, 100_000, 50_000

@@ -6,7 +6,8 @@ from typing import Any
 import typer
 
 from napari_hcft.cli import app
-from napari_hcft.settings import RECIPES, Section, Settings
+from napari_hcft.settings import Section
+from napari_hcft.study_settings import RECIPES, Settings
 
 
 def _commands() -> Iterator[str]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from napari_hcft.errors import HcftError
     from napari_hcft.slides import open_slide
-    from napari_hcft.workflow.encoding import extract
-    from napari_hcft.workflow.filters import PatchFilter
-    from napari_hcft.workflow.prediction import load_model
+    from napari_hcft.workflow.features.encoding import extract
+    from napari_hcft.workflow.inference.prediction import load_model
+    from napari_hcft.workflow.review.filters import PatchFilter
     from napari_hcft.workflow.study import Study
 
 __all__ = ["HcftError", "PatchFilter", "Study", "extract", "load_model", "open_slide"]
@@ -16,10 +16,10 @@ __all__ = ["HcftError", "PatchFilter", "Study", "extract", "load_model", "open_s
 # Imported on first use, so that the command and napari's plugin scan start at once.
 _HOMES = {
     "HcftError": "errors",
-    "PatchFilter": "workflow.filters",
+    "PatchFilter": "workflow.review.filters",
     "Study": "workflow.study",
-    "extract": "workflow.encoding",
-    "load_model": "workflow.prediction",
+    "extract": "workflow.features.encoding",
+    "load_model": "workflow.inference.prediction",
     "open_slide": "slides",
 }
 

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from napari_hcft.settings import HeadName, PatchSettings, Section, Settings, Task
+from napari_hcft.settings import HeadName, PatchSettings, Section, Task
 
 
 class EncoderSpec(Section):
@@ -59,16 +59,3 @@ class ModelSpec(Section):
     @property
     def tunings(self) -> int:
         return self.round - self.quick_rounds
-
-    @classmethod
-    def of(cls, settings: Settings, encoder: EncoderSpec, round: int, quick_rounds: int = 0) -> Self:
-        return cls(
-            task=settings.task,
-            patches=settings.patches,
-            encoder=encoder,
-            head=settings.head.network,
-            round=round,
-            centred=settings.head.centred,
-            has_patch_classifier=round > 0 and settings.selection.method != "wsi-ft",
-            quick_rounds=quick_rounds,
-        )

@@ -20,8 +20,9 @@ from napari_hcft.gui.layers import to_world
 from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.metrics.scores import Heatmap
-from napari_hcft.settings import Settings, Task
+from napari_hcft.settings import Task
 from napari_hcft.store.verdicts import VerdictLog
+from napari_hcft.study_settings import Settings
 
 
 def shown_cells(session):

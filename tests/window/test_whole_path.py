@@ -4,7 +4,7 @@ from PIL import Image
 from scenes import PATCH, read_rows
 
 from napari_hcft import Study
-from napari_hcft.workflow.review import PLACE
+from napari_hcft.workflow.review.review import PLACE
 
 
 def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_path):

@@ -19,10 +19,10 @@ from napari_hcft.errors import bulleted
 from napari_hcft.settings import Task
 
 if TYPE_CHECKING:
-    from napari_hcft.workflow.comparison import Comparison
-    from napari_hcft.workflow.evaluation import Evaluation
-    from napari_hcft.workflow.intake import Intake
-    from napari_hcft.workflow.prediction import Prediction
+    from napari_hcft.workflow.inference.prediction import Prediction
+    from napari_hcft.workflow.intake.checks import Intake
+    from napari_hcft.workflow.results.comparison import Comparison
+    from napari_hcft.workflow.results.evaluation import Evaluation
     from napari_hcft.workflow.status import Status
     from napari_hcft.workflow.study import Study
 

@@ -43,7 +43,7 @@ from napari_hcft.settings import (
 )
 
 if TYPE_CHECKING:
-    from napari_hcft.workflow.creation import Draft
+    from napari_hcft.workflow.intake.creation import Draft
 
 
 def demo(
@@ -109,7 +109,7 @@ def init(
     skip_unusable: SkipUnusable = False,
 ) -> None:
     """Make a study from a folder of slides and a table of labels."""
-    from napari_hcft.workflow.creation import check_vacant, draft_study
+    from napari_hcft.workflow.intake.creation import check_vacant, draft_study
 
     check_vacant(study)
     with progress_bars() as progress:
@@ -156,7 +156,7 @@ def update(
     skip_unusable: SkipUnusable = False,
 ) -> None:
     """Add slides, correct labels, or point a study at moved folders."""
-    from napari_hcft.workflow.creation import draft_update
+    from napari_hcft.workflow.intake.creation import draft_update
     from napari_hcft.workflow.study import Study
 
     with progress_bars() as progress:

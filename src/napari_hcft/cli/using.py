@@ -26,7 +26,7 @@ from napari_hcft.cohort.entries import Split
 from napari_hcft.settings import (
     Precision,
 )
-from napari_hcft.workflow.filters import ExportFormat, PatchFilter, PatchSet
+from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter, PatchSet
 
 
 def predict(
@@ -39,7 +39,7 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Classify new slides."""
-    from napari_hcft.workflow.prediction import load_model
+    from napari_hcft.workflow.inference.prediction import load_model
 
     with progress_bars() as progress:
         predictions = load_model(model, device=device).predict(
@@ -63,7 +63,7 @@ def extract(
     device: Devices = "auto",
 ) -> None:
     """Write each slide's patch features to an HDF5 file."""
-    from napari_hcft.workflow import encoding
+    from napari_hcft.workflow.features import encoding
 
     with progress_bars() as progress:
         written = encoding.extract(

@@ -9,10 +9,10 @@ import tifffile
 from PIL import Image
 
 from napari_hcft.demo.drawing import MPP, Section
+from napari_hcft.execution.batch import each_slide_in_threads
 from napari_hcft.files import write_csv, writing
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.slides.slide import Pixels
-from napari_hcft.workflow.batch import each_slide_in_threads
 
 CLASSES = ("normal", "tumor")
 _SPLITS = ["train"] * 24 + ["val"] * 12 + ["test"] * 16

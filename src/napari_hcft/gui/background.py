@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from qtpy.QtCore import QObject, Qt, Signal
 
 from napari_hcft.errors import HcftError
-from napari_hcft.workflow.jobs import Ended, Job
+from napari_hcft.execution.jobs import Ended, Job
 
 Result = TypeVar("Result")
 

@@ -17,6 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_hcft.errors import HcftError
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.machines_form import MachinesForm
@@ -32,8 +33,7 @@ from napari_hcft.gui.parts import (
     tip,
 )
 from napari_hcft.settings import HeadName, Method, listed, parse_choices
-from napari_hcft.workflow.jobs import Ended
-from napari_hcft.workflow.trials import FROZEN
+from napari_hcft.workflow.results.trials import FROZEN
 
 _ACROSS = 3
 

@@ -9,6 +9,7 @@ from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.cohort.entries import Split
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.parts import (
@@ -22,8 +23,7 @@ from napari_hcft.gui.parts import (
     text,
     tip,
 )
-from napari_hcft.workflow.filters import DEFAULT_SETS, PatchFilter, PatchSet
-from napari_hcft.workflow.jobs import Ended
+from napari_hcft.workflow.review.filters import DEFAULT_SETS, PatchFilter, PatchSet
 
 _FORMATS = {
     "patches": (

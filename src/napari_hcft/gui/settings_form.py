@@ -10,7 +10,8 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLabel, QWidget
 
 from napari_hcft.gui.parts import column, heading, tip
-from napari_hcft.settings import Section, Settings
+from napari_hcft.settings import Section
+from napari_hcft.study_settings import Settings
 
 _LABEL_WIDTH = 145
 

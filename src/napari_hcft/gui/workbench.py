@@ -11,13 +11,13 @@ import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_hcft.errors import HcftError
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.canvas import SLIDE, Canvas
 from napari_hcft.gui.layers import preload, slide_layer
 from napari_hcft.gui.thumbnails import Thumbnails
 from napari_hcft.slides import Slide
 from napari_hcft.store.rounds import SlidePrediction
-from napari_hcft.workflow.jobs import Ended
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import Status
 from napari_hcft.workflow.study import Study

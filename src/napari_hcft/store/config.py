@@ -1,8 +1,7 @@
-"""`study.toml` and `slides.csv`: the two files of a study that people edit."""
+"""`study.toml`: a study's folders and settings. People edit it."""
 
 import os
 import tomllib
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +9,11 @@ from pathlib import Path
 import tomli_w
 from pydantic import Field
 
-from napari_hcft.cohort.entries import Entry, parse_entry
-from napari_hcft.cohort.splits import patients_in_two_splits
-from napari_hcft.cohort.table import read_table
-from napari_hcft.errors import HcftError, bulleted
-from napari_hcft.files import write_csv, write_text
-from napari_hcft.settings import Section, Settings, Task, validated
+from napari_hcft.errors import HcftError
+from napari_hcft.files import write_text
+from napari_hcft.settings import Section, validated
 from napari_hcft.store.version import FORMAT, check_format
+from napari_hcft.study_settings import Settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,8 @@ class Config:
     """Slides whose annotation files are incomplete, and so cannot score a heatmap."""
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Other names for each class, in label tables and annotations."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The label table's columns that the user has named, by their role."""
 
 
 _FOLDERS = ("slides", "features", "annotations", "shares_with")
@@ -44,6 +43,7 @@ class _Sources(Section):
     shares_with: str = ""
     unannotated: tuple[str, ...] = ()
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    columns: dict[str, str] = Field(default_factory=dict)
 
 
 def read_config(path: Path) -> Config:
@@ -59,7 +59,9 @@ def read_config(path: Path) -> Config:
     folders = {
         name: (path.parent / folder).resolve() for name in _FOLDERS if (folder := getattr(named, name))
     }
-    return Config(settings, **folders, unannotated=named.unannotated, groups=named.groups)
+    return Config(
+        settings, **folders, unannotated=named.unannotated, groups=named.groups, columns=named.columns
+    )
 
 
 def write_config(path: Path, config: Config) -> None:
@@ -71,7 +73,9 @@ def write_config(path: Path, config: Config) -> None:
 
     top = {name: named(getattr(config, name)) for name in _FOLDERS} | {"unannotated": config.unannotated}
     text = tomli_w.dumps({"format": FORMAT} | {name: value for name, value in top.items() if value})
-    groups = "\n" + tomli_w.dumps({"groups": config.groups}) if config.groups else ""
+    groups = "\n" + tomli_w.dumps(
+        {n: getattr(config, n) for n in ("groups", "columns") if getattr(config, n)}
+    )
     write_text(path, text + "".join(_explained(config.settings)) + groups)
 
 
@@ -83,28 +87,3 @@ def _explained(section: Section) -> Iterator[str]:
         elif name != "background":  # It follows from the other settings.
             line = f"# {name} =\n" if value is None else tomli_w.dumps({name: value})
             yield f"# {type(section).model_fields[name].description}\n{line}"
-
-
-def read_entries(path: Path, task: Task) -> list[Entry]:
-    entries, problems = [], []
-    for row in read_table(path):
-        try:
-            if not (row.split and (row.file or row.features)):
-                raise HcftError(f"{row.where}: the slide '{row.slide}' needs a split and a file.")
-            if not row.slide or set(row.slide) & set("/\\\0"):
-                raise HcftError(f"{row.where}: '{row.slide}' cannot be a slide id; ids name files.")
-            entries.append(parse_entry(row, task))
-        except HcftError as error:
-            problems.append(str(error))
-    repeats = Counter(entry.id.casefold() for entry in entries)
-    problems += [
-        f"the slide '{name}' is listed {count} times." for name, count in repeats.items() if count > 1
-    ]
-    if problems := problems + patients_in_two_splits(entries):
-        raise HcftError(bulleted(f"{path}: these rows cannot be used.", problems))
-    return entries
-
-
-def write_entries(path: Path, entries: Sequence[Entry], task: Task) -> None:
-    rows = ((e.id, e.patient, task.classes[e.label], e.split, e.mpp, e.file, e.features) for e in entries)
-    write_csv(path, ("slide_id", "patient_id", "label", "split", "mpp", "file", "features"), rows)

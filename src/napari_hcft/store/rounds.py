@@ -13,7 +13,8 @@ from napari_hcft.errors import HcftError
 from napari_hcft.files import write_text, writing
 from napari_hcft.mining.projection import Projection
 from napari_hcft.progress import Epoch
-from napari_hcft.settings import Settings, validated
+from napari_hcft.settings import validated
+from napari_hcft.study_settings import Settings
 
 Stored = TypeVar("Stored", bound=BaseModel)
 

@@ -13,8 +13,7 @@ from napari_hcft.models.device import Device
 from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import find_preset
 from napari_hcft.progress import silent
-from napari_hcft.settings import Settings
-from napari_hcft.specs import ModelSpec
+from napari_hcft.study_settings import Settings
 from napari_hcft.training.head import LabelledBag, fit_head
 from napari_hcft.training.loop import Session
 from napari_hcft.training.tuning import LabelledPatches, tune_encoder
@@ -34,7 +33,7 @@ class MachinePace:
 
 def measure_pace(settings: Settings, bag_size: int, device: Device) -> MachinePace:
     with device.seeded(0):
-        classifier = Classifier(ModelSpec.of(settings, find_preset(settings.encoder).spec, round=1))
+        classifier = Classifier(settings.model_spec(find_preset(settings.encoder).spec, round=1))
     encoder, size, rng = classifier.encoder, settings.patches.size, np.random.default_rng(0)
     count = max(4, 2 * device.batch_size(encoder.input_side(size)))
     pixels = rng.integers(256, size=(count, size, size, 3), dtype=np.uint8)

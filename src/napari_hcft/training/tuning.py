@@ -15,7 +15,8 @@ from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads.bottleneck import BareClam
 from napari_hcft.models.regimen import Regimen, constant, one_cycle, stepped
 from napari_hcft.progress import Epoch, Stage
-from napari_hcft.settings import Method, Settings, TuningSettings
+from napari_hcft.settings import Method, TuningSettings
+from napari_hcft.study_settings import Settings
 from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.loop import Course, Learner, Session, train
 from napari_hcft.training.replay import Replayed

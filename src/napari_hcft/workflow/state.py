@@ -7,13 +7,14 @@ from typing import Self
 
 from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.errors import HcftError, SlideError, did_you_mean
-from napari_hcft.settings import Settings
 from napari_hcft.slides import Slide, open_slide
 from napari_hcft.slides.opening import fingerprint
 from napari_hcft.slides.tissue import Tissue, detect_tissue
-from napari_hcft.store.config import Config, read_config, read_entries
+from napari_hcft.store.config import Config, read_config
+from napari_hcft.store.entries import read_entries
 from napari_hcft.store.folder import StudyFolder
 from napari_hcft.store.rounds import Record, SlideSeen
+from napari_hcft.study_settings import Settings
 
 DAMAGE = "damage"
 

@@ -8,29 +8,30 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from napari_hcft.cohort.entries import Entry
 from napari_hcft.errors import HcftError
+from napari_hcft.execution.machines import Machines
 from napari_hcft.files import PathLike
 from napari_hcft.progress import Reporter, silent
-from napari_hcft.settings import Settings, merged, validated
+from napari_hcft.settings import merged, validated
 from napari_hcft.slides import Slide
 from napari_hcft.slides.tissue import Tissue
 from napari_hcft.store.bags import ScoredSlide, read_scores
 from napari_hcft.store.config import write_config
 from napari_hcft.store.rounds import RoundFolder
-from napari_hcft.workflow.creation import check_vacant, draft_study, draft_update
-from napari_hcft.workflow.evaluation import Evaluation, evaluate
-from napari_hcft.workflow.filters import ExportFormat, PatchFilter
-from napari_hcft.workflow.goals import Goal
-from napari_hcft.workflow.machines import Machines
-from napari_hcft.workflow.names import Names
-from napari_hcft.workflow.prediction import Model, load_model
-from napari_hcft.workflow.running import run_study, score_tests
+from napari_hcft.study_settings import Settings
+from napari_hcft.workflow.inference.prediction import Model, load_model
+from napari_hcft.workflow.intake.creation import check_vacant, draft_study, draft_update
+from napari_hcft.workflow.results.evaluation import Evaluation, evaluate
+from napari_hcft.workflow.results.names import Names
+from napari_hcft.workflow.results.trials import Question
+from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter
+from napari_hcft.workflow.rounds.planning import Goal
+from napari_hcft.workflow.rounds.running import run_study, score_tests
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import Status, read_status, warn_if_outdated
-from napari_hcft.workflow.trials import Question
 
 if TYPE_CHECKING:
-    from napari_hcft.workflow.comparison import Comparison
-    from napari_hcft.workflow.review import Review
+    from napari_hcft.workflow.results.comparison import Comparison
+    from napari_hcft.workflow.review.review import Review
 
 
 class Study:
@@ -126,7 +127,7 @@ class Study:
         progress: Reporter = silent,
     ) -> Path:
         """Write one self-contained HTML page about the study: by default, its `report.html`."""
-        from napari_hcft.workflow.reporting import write_report  # Loads matplotlib.
+        from napari_hcft.workflow.results.reporting import write_report  # Loads matplotlib.
 
         path, evaluation = (
             Path(path or self.path / "report.html"),
@@ -145,7 +146,7 @@ class Study:
         **question: Any,
     ) -> "Comparison":
         """Run every combination of `heads`, `encoders`, `methods` and `settings`. See `Question`."""
-        from napari_hcft.workflow.comparison import compare  # Loads pandas and matplotlib.
+        from napari_hcft.workflow.results.comparison import compare  # Loads pandas and matplotlib.
 
         with Machines.open(device, scheduler, self.path) as machines:
             return compare(
@@ -193,7 +194,7 @@ class Study:
 
     def review(self, round: int | None = None, *, reviewer: str | None = None) -> "Review":
         """The patches that a round selected (by default the latest), with the verdicts on them."""
-        from napari_hcft.workflow.review import Review  # Loads pandas.
+        from napari_hcft.workflow.review.review import Review  # Loads pandas.
 
         available = self.selections()
         number = max(available, default=1) if round is None else round
@@ -222,7 +223,7 @@ class Study:
 
         Patches are those that `round` selected, by default the latest. The rest default to the best round.
         """
-        from napari_hcft.workflow import exporting  # Loads pandas.
+        from napari_hcft.workflow.results import exporting  # Loads pandas.
 
         if format not in get_args(ExportFormat):
             raise HcftError(f"There is no format '{format}'. There are: {', '.join(get_args(ExportFormat))}.")

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QSlider
 
 from napari_hcft.exchange.colours import heat_colours, label_colour
 from napari_hcft.exchange.geojson import Shape, tile
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.canvas import ANNOTATIONS, HEATMAP
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery, Tile
@@ -20,8 +21,7 @@ from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.settings import Task
 from napari_hcft.store.bags import ScoredSlide
-from napari_hcft.workflow.jobs import Ended
-from napari_hcft.workflow.truth import Truth
+from napari_hcft.workflow.results.truth import Truth
 
 _TOP_PATCHES = 40
 _KINDS = {

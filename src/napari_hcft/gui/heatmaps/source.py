@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.workbench import Workbench
 from napari_hcft.metrics.scores import Scores
@@ -15,8 +16,7 @@ from napari_hcft.progress import Progress
 from napari_hcft.settings import Task
 from napari_hcft.store.bags import ScoredSlide, read_scores
 from napari_hcft.store.model_file import read_spec
-from napari_hcft.workflow.jobs import Ended
-from napari_hcft.workflow.live import LiveRequest, score_live
+from napari_hcft.workflow.inference.live import LiveRequest, score_live
 
 _REMEMBERED = 8
 _REDRAW_MILLISECONDS = 250

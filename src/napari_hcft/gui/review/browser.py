@@ -11,8 +11,8 @@ from napari_hcft.gui.review.cards import CARD, CardStrip, cards_of
 from napari_hcft.gui.review.feature_map import FeatureMap
 from napari_hcft.gui.review.words import colours_of
 from napari_hcft.gui.thumbnails import Thumbnails
-from napari_hcft.workflow.filters import PatchSet, subject_classes
-from napari_hcft.workflow.review import Review
+from napari_hcft.workflow.review.filters import PatchSet, subject_classes
+from napari_hcft.workflow.review.review import Review
 
 _SETS = {
     "Clean patches": PatchSet.POSITIVE,

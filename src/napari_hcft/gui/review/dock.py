@@ -28,7 +28,7 @@ from napari_hcft.gui.review.judging import Judging
 from napari_hcft.gui.review.quick_round import QuickRound
 from napari_hcft.gui.review.verdict_bar import VerdictBar, bind
 from napari_hcft.store.verdicts import Verdict
-from napari_hcft.workflow.review import Review
+from napari_hcft.workflow.review.review import Review
 
 # A verdict on more patches than fit on a screen cannot have come from looking at each.
 _MOST_SEEN_AT_ONCE = 40

@@ -13,7 +13,7 @@ from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.parts import button, row, text
 from napari_hcft.gui.review.verdict_bar import bind
 from napari_hcft.store.verdicts import Verdict
-from napari_hcft.workflow.review import Review
+from napari_hcft.workflow.review.review import Review
 
 
 @dataclass

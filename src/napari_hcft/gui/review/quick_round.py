@@ -2,10 +2,10 @@
 
 from qtpy.QtCore import QObject
 
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.parts import Meter, button, quick_round_button
 from napari_hcft.progress import Progress
-from napari_hcft.workflow.jobs import Ended
 
 
 class QuickRound(QObject):

@@ -4,6 +4,7 @@ import napari
 from qtpy.QtWidgets import QCheckBox, QLabel, QMessageBox, QSpinBox
 
 from napari_hcft.errors import HcftError
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Worker
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.machines_form import MachinesForm
@@ -25,9 +26,9 @@ from napari_hcft.gui.rounds.curves import LossCurves
 from napari_hcft.gui.rounds.results import ResultsTable
 from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.progress import Progress, Stage, duration
-from napari_hcft.settings import Settings, merged, validated
-from napari_hcft.workflow.forecast import Survey, survey
-from napari_hcft.workflow.jobs import Ended
+from napari_hcft.settings import merged, validated
+from napari_hcft.study_settings import Settings
+from napari_hcft.workflow.rounds.forecast import Survey, survey
 
 _WHEN_SAVED = "Changes are saved when you start a round from this dock."
 

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QLineEdit, QListWidget, QPlainTextEdit, QWidget
 
 from napari_hcft.cohort.entries import Split, order_is_obvious
 from napari_hcft.errors import HcftError, bulleted
+from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.parts import (
     Choice,
@@ -29,10 +30,9 @@ from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.models.presets import PRESETS
 from napari_hcft.settings import Recipe, parse_choices
-from napari_hcft.workflow.creation import Draft, draft_study
-from napari_hcft.workflow.datasets import DATASETS
-from napari_hcft.workflow.intake import Intake, table_classes
-from napari_hcft.workflow.jobs import Ended
+from napari_hcft.workflow.intake.checks import Intake, table_classes
+from napari_hcft.workflow.intake.creation import Draft, draft_study
+from napari_hcft.workflow.intake.datasets import DATASETS
 
 _KINDS = {
     "Grades, mildest first": ("ordered", False),

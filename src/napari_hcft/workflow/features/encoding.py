@@ -1,0 +1,163 @@
+"""From slide files to feature files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_hcft.errors import HcftError
+from napari_hcft.execution.batch import Outcome
+from napari_hcft.execution.machines import Machines
+from napari_hcft.files import PathLike, temporary_name
+from napari_hcft.progress import Reporter, Stage, silent
+from napari_hcft.settings import EncoderSettings, PatchSettings, Precision, validated
+from napari_hcft.specs import EncoderSpec
+from napari_hcft.store.bags import FeatureBlocks, has_features, stored_precision, write_features
+from napari_hcft.workflow.features.feeding import Feeder
+from napari_hcft.workflow.features.tiling import TiledSlide, tile_slides
+
+if TYPE_CHECKING:
+    from napari_hcft.models.encoder import Encoder
+
+INT8_SUFFIX = "-int8"
+_PATCHES = PatchSettings()
+# In a worker, the one encoder that it has loaded. A round's weights so reach it only once.
+_LOADED: dict[tuple[str, str], Feeder] = {}
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    """A folder of feature files that are all made in one way."""
+
+    folder: Path
+    key: str
+    """Changes with the weights and the precision."""
+    encoder_name: str = ""
+    """As the user knows it, if that is not its architecture."""
+    precision: Precision = "auto"
+
+    def path(self, tiled: TiledSlide) -> Path:
+        return self.folder / f"{tiled.id}.h5"
+
+    def key_of(self, tiled: TiledSlide) -> str:
+        return f"{self.key} {tiled.key}"
+
+    def holds(self, tiled: TiledSlide) -> bool:
+        return has_features(self.path(tiled), self.key_of(tiled))
+
+    def feeder(self, encoder: "Encoder", device: str) -> Feeder:
+        from napari_hcft.models.device import choose_device
+        from napari_hcft.models.extractor import Extractor
+
+        return Feeder(Extractor(encoder, choose_device(device, self.precision)))
+
+    def write(
+        self, slides: Mapping[str, TiledSlide], feeder: Feeder, report: Reporter
+    ) -> Outcome[str, str | None]:
+        """A result is a note of damage, if there is any."""
+        extractor = feeder.extractor
+
+        def write_one(tiled: TiledSlide, blocks: FeatureBlocks) -> str | None:
+            write_features(
+                self.path(tiled),
+                tiled.grid,
+                blocks,
+                encoder=(self.encoder_name or extractor.spec.architecture)
+                + INT8_SUFFIX * extractor.spec.int8,
+                precision=extractor.precision,
+                width=extractor.width,
+                key=self.key_of(tiled),
+            )
+            return feeder.damage.get(tiled.id)
+
+        return feeder.each(slides, write_one, report)
+
+
+def encode_slides(
+    slides: Sequence[TiledSlide],
+    encoder: "Encoder",
+    batch: FeatureBatch,
+    machines: Machines,
+    report: Reporter,
+) -> Outcome[str, str | None]:
+    """Write each slide's features, unless they are there already."""
+    missing = {tiled.id: tiled for tiled in slides if not batch.holds(tiled)}
+    if not missing:
+        return Outcome()
+    if not machines.has_workers:
+        with closing(batch.feeder(encoder, machines.name)) as feeder:
+            return batch.write(missing, feeder, report)
+    weights = batch.folder / temporary_name()
+    try:
+        encoder.save(weights)
+        tasks = {
+            name: partial(_on_worker, batch, encoder.spec, weights, tiled) for name, tiled in missing.items()
+        }
+        return machines.hand_out(tasks, Stage.ENCODE, report, lambda name: len(missing[name]))
+    finally:
+        weights.unlink(missing_ok=True)
+
+
+def _on_worker(
+    batch: FeatureBatch, spec: EncoderSpec, weights: Path, tiled: TiledSlide, device: str
+) -> str | None:
+    from napari_hcft.models.encoder import Encoder
+
+    if batch.holds(tiled):  # When a worker dies, dask also repeats the tasks that it had finished.
+        return None
+    if (batch.key, device) not in _LOADED:
+        while _LOADED:
+            _LOADED.popitem()[1].close()
+        _LOADED[batch.key, device] = batch.feeder(Encoder.load(spec, weights), device)
+    outcome = batch.write({tiled.id: tiled}, _LOADED[batch.key, device], silent)
+    if outcome.failures:
+        raise outcome.failures[tiled.id]
+    return outcome.results[tiled.id]
+
+
+def extract(
+    slides: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    mpp: float = _PATCHES.mpp,
+    patch_size: int = _PATCHES.size,
+    encoder: str = "resnet50",
+    weights: PathLike | None = None,
+    precision: Precision = "auto",
+    slide_mpp: float | None = None,
+    device: str = "auto",
+    progress: Reporter = silent,
+) -> list[Path]:
+    """Write `out/<slide id>.h5` for each slide, skipping those that are up to date.
+
+    `slide_mpp` is the pixel size of slides whose files give none. `device` may name several, or be "all".
+    """
+    patches = validated(PatchSettings, {"mpp": mpp, "size": patch_size}, "Patches")
+    named = {"name": encoder, "weights": weights and str(weights)}
+    chosen = validated(
+        EncoderSettings, named | {"precision": "auto" if precision == "float32" else precision}, "Encoder"
+    )
+    tiled = tile_slides(slides, patches, slide_mpp, progress)
+    _refuse_mixing(Path(out), int8=precision == "int8")
+    if tiled.results:
+        from napari_hcft.models.weights import pretrained_encoder
+
+        network = pretrained_encoder(chosen)
+        batch = FeatureBatch(Path(out), f"{network.key()} {precision}", Path(encoder).name, precision)
+        with Machines.open(device) as machines:
+            tiled.fail(
+                encode_slides(list(tiled.results.values()), network, batch, machines, progress).failures
+            )
+    tiled.raise_failures()
+    return [batch.path(slide) for slide in tiled.results.values()]
+
+
+def _refuse_mixing(folder: Path, *, int8: bool) -> None:
+    for path in folder.glob("*.h5"):
+        if (precision := stored_precision(path)) and (precision == "int8") != int8:
+            raise HcftError(
+                f"{path}: holds {precision} features, and int8 features cannot be mixed with others. "
+                "Choose another folder."
+            )

@@ -1,0 +1,176 @@
+"""Using a trained model on new slides."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_hcft.errors import HcftError
+from napari_hcft.exchange.features import find_features
+from napari_hcft.execution.batch import each_slide_in_threads, named_slides
+from napari_hcft.files import PathLike, write_csv, writing
+from napari_hcft.metrics.scores import Floats, Scores
+from napari_hcft.progress import Reporter, Stage, silent
+from napari_hcft.slides import open_slide
+from napari_hcft.slides.grid import Grid
+from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
+from napari_hcft.store.model_file import read_spec
+from napari_hcft.workflow.features.feeding import Feeder
+from napari_hcft.workflow.features.importing import check_kinship
+from napari_hcft.workflow.features.tiling import TiledSlide, tile_slides
+from napari_hcft.workflow.state import State
+from napari_hcft.workflow.status import read_status, warn_if_outdated
+
+if TYPE_CHECKING:
+    from napari_hcft.models.classifier import Classifier
+    from napari_hcft.models.extractor import Extractor
+
+Point = tuple[float, float]
+
+_LIVE_GROUP_SIDE = 6
+
+
+@dataclass(frozen=True)
+class Prediction:
+    slide: str
+    label: str
+    probability: dict[str, float]
+    grid: Grid
+    scores: Scores
+
+
+class Model:
+    """A model file. Its description is read at once; torch and the weights are loaded on first use."""
+
+    def __init__(self, path: Path, device: str = "auto") -> None:
+        self.path = path
+        self.spec = read_spec(path)
+        self._device = device
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.spec.task.classes
+
+    @cached_property
+    def _networks(self) -> tuple["Classifier", "Extractor"]:
+        from napari_hcft.models.device import choose_device
+        from napari_hcft.models.extractor import Extractor
+        from napari_hcft.workflow.rounds.scoring import read_classifier
+
+        device = choose_device(self._device)
+        classifier = read_classifier(self.path, device)
+        return classifier, Extractor(classifier.encoder, device)
+
+    def predict(
+        self,
+        slides: PathLike | Iterable[PathLike],
+        out: PathLike | None = None,
+        *,
+        slide_mpp: float | None = None,
+        progress: Reporter = silent,
+    ) -> list[Prediction]:
+        """Classify slides. With `out`, write `predictions.csv` there, and each slide's patch scores."""
+        patches, source = self.spec.patches, self.spec.encoder.imported_from
+        if source:  # The model has no encoder, so it takes feature files in place of slides.
+            files = named_slides(slides, find_features)
+            tiled = each_slide_in_threads(
+                lambda n: TiledSlide.imported(n, files[n], slide_mpp, patches, source),
+                list(files),
+                Stage.INTAKE,
+                progress,
+            )
+        else:
+            tiled = tile_slides(slides, patches, slide_mpp, progress)
+
+        if not tiled.results:
+            tiled.raise_failures()
+        classifier, extractor = self._networks
+
+        def predict_one(slide: TiledSlide, blocks: FeatureBlocks) -> Prediction:
+            name, features = slide.id, np.empty((len(slide), extractor.width), np.float32)
+            for rows, block in blocks:
+                features[rows] = block
+            if source:
+                check_kinship(slide.path, features.mean(axis=0), classifier.typical_features.numpy())
+            scores = self._score(features)
+            if out is not None:
+                write_scores(Path(out) / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))
+            probability = dict(zip(self.classes, scores.slide_probability.tolist(), strict=True))
+            return Prediction(name, self.classes[scores.predicted], probability, slide.grid, scores)
+
+        with closing(Feeder(extractor)) as feeder:
+            outcome = feeder.each(tiled.results, predict_one, progress)
+        outcome.fail(tiled.failures)
+        if out is not None and outcome.results:
+            header = [
+                "slide_id",
+                "prediction",
+                *(f"probability_{name}" for name in self.classes),
+                "patches",
+                "error",
+            ]
+            made = [
+                [p.slide, p.label, *p.probability.values(), len(p.grid), ""] for p in outcome.results.values()
+            ]
+            failed = [
+                [name, *[""] * (len(header) - 2), str(error)] for name, error in outcome.failures.items()
+            ]
+            _write_calls(Path(out) / "predictions.csv", header, [*made, *failed])
+        outcome.raise_failures()
+        return list(outcome.results.values())
+
+    def score_outwards(
+        self, tiled: TiledSlide, centre: Point, on_piece: Callable[[ScoredSlide], Point | None]
+    ) -> ScoredSlide:
+        """Score a slide piece by piece, outwards from `centre` (x, y), which `on_piece` may move.
+
+        Each piece is scored as a bag of its own, so only its patch probabilities mean anything.
+        """
+        grid, extractor = tiled.grid, self._networks[1]
+        features = np.empty((len(grid), extractor.width), np.float32)
+        reach = _LIVE_GROUP_SIDE * grid.span
+        groups, members = np.unique(grid.coords // reach, axis=0, return_inverse=True)
+        with open_slide(tiled.path) as slide:
+            waiting = np.arange(len(groups))
+            while len(waiting):
+                group = waiting[np.linalg.norm((groups[waiting] + 0.5) * reach - centre, axis=1).argmin()]
+                waiting = waiting[waiting != group]
+                rows = np.flatnonzero(members == group)
+                features[rows] = extractor(slide.read_patches(grid.coords[rows], grid.span, grid.size))
+                piece = ScoredSlide(replace(grid, coords=grid.coords[rows]), self._score(features[rows]))
+                centre = on_piece(piece) or centre
+        return ScoredSlide(grid, self._score(features))
+
+    def _score(self, features: Floats) -> Scores:
+        classifier, extractor = self._networks
+        return classifier.score(features, extractor.device)
+
+
+def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
+    """Earlier calls, on other slides or by another model, are kept under a number."""
+    earlier = path.read_bytes() if path.exists() else None
+    write_csv(path, header, rows)
+    if earlier and earlier != path.read_bytes():
+        kept = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
+        with writing(kept) as temporary:
+            temporary.write_bytes(earlier)
+        logging.getLogger(__name__).warning("The earlier %s is now %s.", path.name, kept)
+
+
+def load_model(path: PathLike, *, device: str = "auto") -> Model:
+    """Open a model file, or the best round of a study."""
+    path = Path(path)
+    if not path.is_dir():
+        return Model(path, device)
+    state = State.read(path)
+    status = read_status(state)
+    if (best := status.best_round) is None:
+        raise HcftError(f"{path}: has no finished round yet. Start one with `hcft run`.")
+    warn_if_outdated(status, best)
+    return Model(state.folder.round(best).model, device)

@@ -1,0 +1,1 @@
+"""Making and updating a study, with every problem named before any compute."""

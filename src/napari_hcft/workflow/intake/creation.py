@@ -1,0 +1,208 @@
+"""Making a new study."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from napari_hcft.cohort.entries import grouped
+from napari_hcft.cohort.splits import patients_in_two_splits
+from napari_hcft.cohort.table import Row, read_splits, read_table
+from napari_hcft.errors import HcftError, bulleted
+from napari_hcft.files import PathLike
+from napari_hcft.models.presets import PRESETS
+from napari_hcft.progress import Reporter, silent
+from napari_hcft.settings import DatasetName, Recipe, TaskKind, merged, validated
+from napari_hcft.store.config import Config, write_config
+from napari_hcft.store.entries import write_entries
+from napari_hcft.store.folder import StudyFolder
+from napari_hcft.study_settings import RECIPES, Settings
+from napari_hcft.workflow.features.importing import common_settings
+from napari_hcft.workflow.intake.checks import Intake, choose_task, row_key, take_in
+from napari_hcft.workflow.intake.datasets import DATASETS
+from napari_hcft.workflow.intake.preparing import prepare_tissue, take_masks
+from napari_hcft.workflow.state import State
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A study that has been checked but not written."""
+
+    table: Path
+    config: Config
+    intake: Intake
+    masks: Path | None = None
+    replaces: bool = False
+
+    def write(self, path: Path, *, skip_unusable: bool, progress: Reporter) -> None:
+        """Write the study and find its tissue."""
+        intake, folder = self.intake, StudyFolder(path)
+        if intake.blockers or (intake.unusable and not skip_unusable):
+            headline = f"{self.table}: nothing was written, because of these problems."
+            advice = "" if intake.blockers else "\nFix them, or leave these slides out with --skip-unusable."
+            raise HcftError(bulleted(headline, intake.unusable + intake.blockers) + advice)
+        if not self.replaces:
+            check_vacant(path)
+        state = State(folder, self.config, {entry.id: entry for entry in intake.entries})
+        if self.masks:
+            take_masks(state, self.masks, progress)
+        write_entries(folder.entries, intake.entries, intake.task)
+        write_config(folder.config, self.config)
+        prepare_tissue(state, progress)
+
+
+def check_vacant(path: Path) -> None:
+    folder = StudyFolder(path)
+    if folder.config.exists():
+        raise HcftError(
+            f"{path}: is already a study. Edit its slides.csv or study.toml, or choose a new folder."
+        )
+    for name in (folder.entries.name, "masks", "rounds", "features", "contact-sheets"):
+        if (path / name).exists():
+            raise HcftError(
+                f"{path}: already holds '{name}', which a study needs for itself. Choose a new folder."
+            )
+
+
+def draft_study(
+    *,
+    slides: PathLike | None = None,
+    labels: PathLike | None = None,
+    features: PathLike | None = None,
+    splits: PathLike | None = None,
+    masks: PathLike | None = None,
+    dataset: DatasetName | None = None,
+    classes: Sequence[str] = (),
+    groups: Mapping[str, Sequence[str]] | None = None,
+    task: TaskKind = "ordered",
+    normal: str | None = None,
+    annotations: PathLike | None = None,
+    recipe: Recipe = "default",
+    settings: Mapping[str, Any] | None = None,
+    slide_mpp: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    progress: Reporter = silent,
+) -> Draft:
+    """Check a slide folder against a label table, or as the download of a `dataset`, writing nothing.
+
+    `features` is a folder that CLAM, TRIDENT or STAMP wrote, and `splits` one of CLAM's split files.
+    `masks` is a folder of tissue masks or regions, named after their slides.
+    `classes` lists the mildest first. `groups` merges labels into classes, in that order too.
+    `settings` is laid over the recipe, nested as in `study.toml`. `slide_mpp` is the pixel size of
+    slides whose files give none. `columns` names the table's "slide", "label", "patient", "split"
+    or "mpp" column, where it does not go by a usual name.
+    """
+    if recipe not in RECIPES:
+        raise HcftError(f"There is no recipe '{recipe}'. There are: {', '.join(RECIPES)}.")
+    if not (slides or features):
+        raise HcftError("Give a folder of slides with --slides, or of features with --features.")
+    folder, values = _whole(slides), RECIPES[recipe]
+    unannotated: tuple[str, ...] = ()
+    if labels and not dataset:
+        source, rows = Path(labels), read_table(Path(labels), columns)
+    elif dataset and folder and not labels and (known := DATASETS.get(dataset)):
+        source, rows, values = folder, known.read_rows(folder), merged(values, known.settings)
+        if not classes:
+            classes, groups, task = known.classes, known.groups, known.kind
+        annotations, unannotated = (
+            annotations or (folder if known.has_annotations else None),
+            known.unannotated,
+        )
+    else:
+        raise HcftError(f"Give either a table with --labels, or one of {', '.join(DATASETS)} with --dataset.")
+    rows, values = grouped(_with_splits(rows, splits), groups or {}), merged(values, settings or {})
+    values["task"] = choose_task(source, rows, classes or _covering(groups or {}, rows), task, normal)
+    values["encoder"] = {} if features else _located(values.get("encoder", {}))
+    chosen = validated(Settings, values, "Settings")
+    config = Config(chosen, folder, _whole(features), _whole(annotations), None, unannotated, groups or {})
+    intake = take_in(rows, config, slide_mpp, progress)
+    if config.features and intake.entries:
+        files = {config.features / entry.features: entry.mpp for entry in intake.entries}
+        values = merged(values, common_settings(files, chosen.patches))
+        values["rounds"] = min(chosen.rounds, int(chosen.selection.method != "wsi-ft"))
+        config = replace(config, settings=validated(Settings, values, config.features))
+    return Draft(source, config, intake, _whole(masks))
+
+
+def draft_update(
+    state: State,
+    *,
+    labels: PathLike | None = None,
+    slides: PathLike | None = None,
+    features: PathLike | None = None,
+    annotations: PathLike | None = None,
+    masks: PathLike | None = None,
+    slide_mpp: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    progress: Reporter = silent,
+) -> Draft:
+    """Check a study with new folders, or with the rows of `labels` added to its own or laid over them."""
+    if features and not state.config.features:
+        raise HcftError(f"{state.folder.path}: makes its own features. Start a new study from imported ones.")
+    given = {"slides": slides, "features": features, "annotations": annotations}
+    folders: dict[str, Any] = {name: _whole(folder) for name, folder in given.items() if folder}
+    config = replace(state.config, **folders)
+    known = {row_key(row): row for row in read_table(state.folder.entries)}
+    rows = []
+    for row in grouped(read_table(Path(labels), columns), config.groups) if labels else ():
+        old = known.get(row_key(row), row)
+        rows.append(
+            replace(
+                row, patient=row.patient or old.patient, split=row.split or old.split, mpp=row.mpp or old.mpp
+            )
+        )
+    listed = set(map(row_key, rows))
+    table = state.folder.entries.name if labels else ""
+    rows += [replace(row, table=table) for key, row in known.items() if key not in listed]
+    source = Path(labels) if labels else state.folder.entries
+    intake = take_in(rows, config, slide_mpp, progress)
+    if (moved := features or slides) and not any(entry.id in state.entries for entry in intake.entries):
+        raise HcftError(
+            f"{moved}: holds none of the study's slides. A study has one folder for them all, "
+            f"so put new ones in or below {state.config.features or state.config.slides}."
+        )
+    # A slide whose new row is unusable keeps its old one, and with it its split.
+    intake.entries = list((state.entries | {entry.id: entry for entry in intake.entries}).values())
+    intake.blockers += [
+        problem for problem in patients_in_two_splits(intake.entries) if problem not in intake.blockers
+    ]
+    return Draft(source, config, intake, _whole(masks), replaces=True)
+
+
+def _whole(folder: PathLike | None) -> Path | None:
+    if folder and not Path(folder).is_dir():
+        raise HcftError(f"{folder}: no such folder.")
+    return Path(folder).resolve() if folder else None
+
+
+def _with_splits(rows: list[Row], splits: PathLike | None) -> list[Row]:
+    """CLAM's split files leave some slides out on purpose."""
+    if not splits:
+        return rows
+    split_of = {row_key(Row(0, slide, "")): split for slide, split in read_splits(Path(splits)).items()}
+    if unknown := sorted(split_of.keys() - set(map(row_key, rows))):
+        raise HcftError(
+            f"{splits}: names {len(unknown)} slide(s) that have no label, such as '{unknown[0]}'."
+        )
+    return [replace(row, split=split_of[row_key(row)]) for row in rows if row_key(row) in split_of]
+
+
+def _covering(groups: Mapping[str, Sequence[str]], rows: Sequence[Row]) -> list[str]:
+    """Groups give the order of the classes, if they take in every label."""
+    return list(groups) if all(row.label in groups for row in rows if row.label) else []
+
+
+def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:
+    """With whole paths, since the study will be run from elsewhere. What cannot be found is refused now."""
+    located = dict(encoder)
+    if weights := encoder.get("weights"):
+        if not Path(weights).is_file():
+            raise HcftError(f"{weights}: no such weights file.")
+        located["weights"] = str(Path(weights).resolve())
+    if (name := encoder.get("name")) and (Path(name) / "config.json").is_file():
+        located["name"] = str(Path(name).resolve())
+    elif name and name not in PRESETS:
+        from napari_hcft.models.weights import repository_of  # Loads torch.
+
+        repository_of(name)
+    return located

@@ -1,0 +1,1 @@
+"""A round's selection with people's verdicts laid over it."""

@@ -1,0 +1,39 @@
+"""Fitting a patch classifier on stored features: all that a quick round learns. This loads torch."""
+
+import numpy as np
+import pandas as pd
+
+from napari_hcft.execution.batch import Advance, each_slide
+from napari_hcft.mining.linear import Linear, fit_linear
+from napari_hcft.progress import Reporter, Stage
+from napari_hcft.workflow.features.roster import Roster
+from napari_hcft.workflow.review.review import Review
+from napari_hcft.workflow.rounds.gathering import check_teachable, tuning_set
+from napari_hcft.workflow.rounds.scoring import RoundModel
+
+# A person looked at the patch, and probably because the model was wrong about it.
+_VERDICT_EMPHASIS = 3
+
+
+def fit_on_features(
+    model: RoundModel, review: Review, roster: Roster, report: Reporter
+) -> tuple[Linear, pd.DataFrame]:
+    """Also returns the patches that it learnt from. A place that is not tissue has no stored features."""
+    patches = tuning_set(review.patches).query("split == 'train'")
+    groups, slides = dict(iter(patches.groupby("slide"))), roster.outcome.results
+
+    def read(name: str, _: Advance) -> tuple[pd.DataFrame, np.ndarray]:
+        stored = pd.DataFrame(slides[name].grid.coords, columns=["x", "y"]).reset_index(names="row")
+        found = groups[name].merge(stored, on=["x", "y"])
+        return found, model.features(name, found["row"].to_numpy())
+
+    results = each_slide(read, [name for name in groups if name in slides], Stage.REFIT, report).results
+    taught = pd.concat([patches[:0], *(found for found, _ in results.values())])
+    check_teachable(taught, review.round)
+    linear = fit_linear(
+        np.concatenate([features for _, features in results.values()]),
+        taught["label"].to_numpy(np.intp),
+        len(review.task.patch_labels),
+        np.where(taught["source"] == "person", _VERDICT_EMPHASIS, 1).astype(np.float32),
+    )
+    return linear, taught

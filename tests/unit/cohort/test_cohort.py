@@ -1,0 +1,225 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openpyxl import Workbook
+from scenes import edit_rows, make_study, read_rows, scene, write_rows, write_tiff
+
+from napari_hcft import HcftError, Study
+from napari_hcft.cohort.entries import Entry, Split, parse_entry
+from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits
+from napari_hcft.cohort.table import Row, read_table
+from napari_hcft.files import file_name, write_csv
+from napari_hcft.settings import Task
+from napari_hcft.workflow.intake.creation import draft_study
+
+EXPECTED = [("007", "None", "p 1"), ("1E5", "NA", "p2"), ("12.10", "tumor, high", "p3")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'slide_id,label,case_id\n007,None,p 1\n1E5,NA,p2\n12.10,"tumor, high",p3\n',
+        "\ufeffSlide ID;Label;Patient\r\n007;None;p 1\r\n;;\r\n1E5; NA ;p2\r\n\r\n12.10;tumor, high;p3",
+        "Slide No.|Final diagnosis|Case|Patient No.\n007|None|a|p 1\n1E5|NA|b|p2\n12.10|tumor, high|c|p3",
+        "Our cohort, 2026\n\n\tPATIENT_ID\tslide\tdiagnosis\n"
+        "0\tp 1\t007\tNone\n1\tp2\t1E5\tNA\n2\tp3\t12.10\ttumor, high\n",
+    ],
+)
+def test_a_table_reads_alike_however_it_was_saved(content, tmp_path):
+    (tmp_path / "labels.csv").write_bytes(content.encode())
+    assert [(row.slide, row.label, row.patient) for row in read_table(tmp_path / "labels.csv")] == EXPECTED
+
+
+def test_a_workbook_reads_from_the_sheet_that_has_the_table(tmp_path):
+    book = Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet()
+    for row in [["Cohort"], [], ["Scan", "Grade", "patient"], *EXPECTED]:
+        sheet.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    rows = read_table(tmp_path / "labels.xlsx", {"slide": "scan", "label": "Grade"})
+    assert [(row.slide, row.label, row.patient) for row in rows] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no header"),
+        (b"Our slides\na;b\n1;2", "seem to be: a, b.*--label-column"),
+        (b"slide_id,label\n", "no slides"),
+        (b"slide_id,label,Label\na,b,c", "two columns"),
+        ("slide_id,label\na,bénin".encode("cp1252"), "UTF-8"),
+    ],
+)
+def test_an_unreadable_table_says_why(content, cause, tmp_path):
+    (tmp_path / "labels.csv").write_bytes(content)
+    with pytest.raises(HcftError, match=rf"labels\.csv.*{cause}"):
+        read_table(tmp_path / "labels.csv")
+
+
+def test_formulas_are_written_as_text_and_read_back_unchanged(tmp_path):
+    names = ["=1+1", "@SUM(A1)", "-2", "'=quoted", "'plain"]
+    write_csv(tmp_path / "a.csv", ["slide_id", "label"], [[name, "x"] for name in names])
+    assert all(row["slide_id"].startswith("'") for row in read_rows(tmp_path / "a.csv"))
+    assert [row.slide for row in read_table(tmp_path / "a.csv")] == names
+
+
+@given(st.text("a./\\%:2F ", min_size=1), st.text("a./\\%:2F ", min_size=1))
+def test_text_becomes_one_harmless_file_name_of_its_own(first, second):
+    assert not set(file_name(first)) & set("/\\:")
+    assert not file_name(first).startswith(".")
+    assert (file_name(first) == file_name(second)) == (first == second)
+
+
+@given(st.lists(st.integers(1, 3), min_size=6, max_size=40), st.integers(0, 1000))
+def test_drawn_splits_keep_patients_whole_and_hold_every_class(slides_per_patient, seed):
+    entries = [
+        Entry(f"{patient}-{slide}", f"p{patient}", patient % 2, None, "")
+        for patient, count in enumerate(slides_per_patient)
+        for slide in range(count)
+    ]
+    dealt = complete_splits(entries, seed)
+    assert not patients_in_two_splits(dealt)
+    assert {(entry.split, entry.label) for entry in dealt} == {
+        (split, label) for split in Split for label in (0, 1)
+    }
+    assert dealt == complete_splits(entries[::-1], seed)[::-1]
+
+
+def test_validation_is_taken_from_training_when_the_table_gives_only_two_splits():
+    entries = [Entry(str(i), str(i), i % 2, Split.TRAIN if i < 20 else Split.TEST, "") for i in range(24)]
+    splits = [entry.split for entry in complete_splits(entries, 0)]
+    assert [splits.count(split) for split in Split] == [16, 4, 4]
+    assert splits[20:] == [Split.TEST] * 4
+
+
+def test_intake_names_every_problem_at_once_and_writes_nothing(own_cohort, weights, tmp_path):
+    slides = own_cohort / "slides"
+    (slides / "normal_0.tif").rename(slides / "normal-0.tif")
+    (slides / "normal_1.tif").write_bytes(b"")
+    (slides / "tumor_0.tif").write_text("not a slide")
+    write_tiff(slides / "tumor_1.tif", scene(), mpp=None)
+    edit_rows(own_cohort / "labels.csv", tumor_2={"label": "tumour"}, normal_7={"patient_id": "P_normal_3"})
+    with pytest.raises(HcftError) as caught:
+        make_study(tmp_path / "study", own_cohort, weights, classes=["normal", "tumor"])
+    for problem in (
+        *("Did you mean 'normal-0'?", "normal_1.tif: the file is empty", "tumor_0.tif: is not a slide"),
+        *(
+            "tumor_1.tif: the file gives no believable pixel size",
+            "the label 'tumour'",
+            "both test and train",
+        ),
+    ):
+        assert problem in str(caught.value)
+    assert not (tmp_path / "study").exists()
+
+
+def test_labels_and_ids_match_in_any_case_and_unusable_slides_can_be_skipped(own_cohort, weights, tmp_path):
+    write_tiff(own_cohort / "slides" / "tumor_1.tif", scene(), mpp=None)
+    edit_rows(
+        own_cohort / "labels.csv",
+        tumor_2={"label": "TUMOR ", "slide_id": "Tumor_2.TIF"},
+        tumor_3={"slide_id": "x"},
+    )
+    study = make_study(tmp_path / "study", own_cohort, weights, slide_mpp=0.5, skip_unusable=True)
+    assert study.settings.task.classes == ("normal", "tumor")
+    assert (study.slides["tumor_1"].mpp, study.slides["tumor_2"].mpp, study.slides["tumor_2"].label) == (
+        0.5,
+        None,
+        1,
+    )
+    assert "tumor_3" not in study.slides
+
+
+def test_a_class_order_that_is_not_obvious_is_asked_for(own_cohort, weights, tmp_path):
+    rows = read_rows(own_cohort / "labels.csv")
+    write_rows(
+        own_cohort / "labels.csv",
+        [row | {"label": row["label"].replace("normal", "adenoma")} for row in rows],
+    )
+    with pytest.raises(HcftError, match="--classes adenoma,tumor"):
+        make_study(tmp_path / "study", own_cohort, weights)
+
+
+def test_an_existing_study_is_never_overwritten(study, cohort, weights):
+    with pytest.raises(HcftError, match="already a study"):
+        make_study(study.path, cohort, weights)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "base_count",
+            "base_cuont",
+            "selection: there is no setting 'base_cuont'. Did you mean 'base_count'",
+        ),
+        ("owner_share = 0.5", "owner_share = 0.2", "selection.owner_share"),
+        ("format = 1", "format = 99", "format 99"),
+        ("[task]", "[task", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(old, new, message, study):
+    config = study.path / "study.toml"
+    config.write_text(config.read_text().replace(old, new))
+    with pytest.raises(HcftError, match=message):
+        Study(study.path)
+
+
+def test_tcga_slides_of_one_patient_are_known_by_their_barcodes():
+    task = Task(classes=("normal", "tumor"))
+    rows = [Row(1, f"TCGA-05-4244-01Z-00-DX{number}.d4ff32cd", "tumor") for number in (1, 2)]
+    assert {parse_entry(row, task).patient for row in rows} == {"TCGA-05-4244"}
+
+
+def test_an_accent_matches_however_the_file_system_stores_it(own_cohort, weights, tmp_path):
+    (own_cohort / "slides" / "tumor_0.tif").rename(own_cohort / "slides" / "biopsie\u0301.tif")
+    edit_rows(own_cohort / "labels.csv", tumor_0={"slide_id": "biopsi\u00e9"})
+    assert len(make_study(tmp_path / "study", own_cohort, weights, annotations=None).slides) == 16
+
+
+def test_a_file_that_another_program_holds_is_waited_for_and_then_named(tmp_path, monkeypatch):
+    refusals, replace = [1, 1], Path.replace
+
+    def as_on_windows(old, new):
+        if refusals and refusals.pop():
+            raise PermissionError(13, "Access is denied")
+        return replace(old, new)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    write_csv(tmp_path / "held.csv", ["a"], [[1]])
+    monkeypatch.setattr("napari_hcft.files._PATIENCE_SECONDS", 0.05)
+    refusals += [1] * 100
+    with pytest.raises(OSError, match=r"open in another program.*held\.csv"):
+        write_csv(tmp_path / "held.csv", ["a"], [[2]])
+    assert read_rows(tmp_path / "held.csv") == [{"a": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"classes": ["tumor", "Normal"]}, "'Normal' cannot follow 'tumor'"),
+        ({"classes": ["malignant", "atypical", "benign"]}, "'benign' cannot follow 'malignant'"),
+        ({"classes": ["1", "0"]}, "'0' cannot follow '1'"),
+        (
+            {"classes": ["normal", "tumour"]},
+            r"labels\.csv: no slide is labelled 'tumour'. Did you mean 'tumor'",
+        ),
+        ({"settings": {"encoder": {"name": "ResNet-18"}}}, "Did you mean 'resnet18'"),
+        ({"settings": {"patches": {"mpp": 20}}}, r"mpp: is 20, but should be .* 16\. .*0\.5 is 20x"),
+    ],
+)
+def test_a_slip_is_refused_before_a_study_is_written(options, cause, cohort, tmp_path):
+    with pytest.raises(HcftError, match=cause):
+        Study.create(tmp_path / "study", slides=cohort / "slides", labels=cohort / "labels.csv", **options)
+    assert not (tmp_path / "study").exists()
+
+
+def test_a_misspelt_label_and_enlarged_slides_are_pointed_out(own_cohort):
+    edit_rows(own_cohort / "labels.csv", tumor_0={"label": "Tumour"})
+    draft = draft_study(slides=own_cohort / "slides", labels=own_cohort / "labels.csv", task="subtypes")
+    enlarged, misspelt = draft.intake.notes
+    assert "16 slide(s) have less detail" in enlarged
+    assert "are 'Tumour', too few to learn and test it. Did you mean 'tumor'?" in misspelt
