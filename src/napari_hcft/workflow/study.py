@@ -26,6 +26,7 @@ from napari_hcft.workflow.results.trials import Question
 from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter
 from napari_hcft.workflow.rounds.planning import Goal
 from napari_hcft.workflow.rounds.running import run_study, score_tests
+from napari_hcft.workflow.snapshot import Snapshot
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import Status, read_status, warn_if_outdated
 
@@ -101,6 +102,9 @@ class Study:
 
     def status(self) -> Status:
         return read_status(self._reread())
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._reread())
 
     def evaluate(
         self,
