@@ -47,7 +47,7 @@ def time_extraction(path: Path, weights: Path, device: Device) -> None:
     def note(progress: Progress) -> None:
         encoding.extend([time.perf_counter()] * (progress.stage == Stage.ENCODE))
 
-    options = {"weights": weights, "device": str(device.place), "progress": note}
+    options = {"weights": weights, "device": str(device.torch_device), "progress": note}
     whole = peers.seconds(lambda: napari_hcft.extract(slides, slides / "features", **options))
     count, precision = SLIDES * len(grid), stored_precision(slides / "features" / "0.h5")
     print(
@@ -57,7 +57,7 @@ def time_extraction(path: Path, weights: Path, device: Device) -> None:
     )
     for workers in sorted({max(1, CORES // 2), CORES}):
         corners = grid.coords[: 1024 * workers].tolist()
-        rate = peers.plain_extract(str(path), corners, grid.span, workers, str(device.place))
+        rate = peers.plain_extract(str(path), corners, grid.span, workers, str(device.torch_device))
         print(f"    the baseline with {workers} workers: {rate:.0f}/s", flush=True)
 
 
@@ -86,7 +86,7 @@ def repeats(folder: Path, weights: Path, device: Device) -> bool:
         study = napari_hcft.Study.create(
             folder / name, slides=folder / "slides", labels=folder / "labels.csv", settings=settings
         )
-        study.run(1, device=str(device.place))
+        study.run(1, device=str(device.torch_device))
         models.append(study.round(1).model.read_bytes())
     return models[0] == models[1]
 
@@ -108,7 +108,7 @@ def main() -> None:
     device = choose_device(given.device)
     print(f"{device}; {CORES} cores")
     encoder = pretrained_encoder(EncoderSettings(name="resnet50-random", weights=given.weights))
-    on_cpu = device.place.type == "cpu"
+    on_cpu = device.torch_device.type == "cpu"
     with TemporaryDirectory() as name:
         scratch, side = Path(name), 2048 if on_cpu else 60_000
         weights = scratch / "weights.safetensors"
@@ -117,7 +117,7 @@ def main() -> None:
             path = scratch / f"{title}.svs"
             write_slide(path, factor * side, factor * side, mpp=0.5 / factor, source=given.source)
             time_extraction(path, weights, device)
-        time_training(scratch / "bags", str(device.place), 32 if on_cpu else 16_384)
+        time_training(scratch / "bags", str(device.torch_device), 32 if on_cpu else 16_384)
         least = least_cosine(scratch / "20x.svs", encoder, device)
         same = repeats(scratch / "cohort", weights, device)
     print(f"Least cosine to the CPU's float32: {least:.5f}. A seed repeats exactly: {same}.")

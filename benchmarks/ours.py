@@ -43,7 +43,7 @@ def tune(count: int, device: str, recipe: Recipe) -> float:
     from napari_hcft.models.classifier import Classifier
     from napari_hcft.models.device import choose_device
     from napari_hcft.models.presets import PRESETS
-    from napari_hcft.training.loop import Session
+    from napari_hcft.training.loop import TrainingContext
     from napari_hcft.training.tuning import LabelledPatches, tune_encoder
 
     settings = _settings(recipe, tuning={"max_epochs": 1})
@@ -53,9 +53,9 @@ def tune(count: int, device: str, recipe: Recipe) -> float:
         LabelledPatches(pixels, np.arange(n), np.arange(n) % 3, np.zeros(n)) for n in (count, 8, 1)
     )
     with TemporaryDirectory() as scratch:
-        session = Session(choose_device(device), (0,), Path(scratch) / "checkpoint", silent)
-        tune_encoder(classifier, some, one, settings, session)
-        return count / seconds(lambda: tune_encoder(classifier, every, one, settings, session))
+        context = TrainingContext(choose_device(device), (0,), Path(scratch) / "checkpoint", silent)
+        tune_encoder(classifier, some, one, settings, context)
+        return count / seconds(lambda: tune_encoder(classifier, every, one, settings, context))
 
 
 def write_bag(path: Path, grid: Grid, seed: int, key: str = "") -> None:
@@ -74,7 +74,7 @@ def head_epoch(folder: str, device: str = "cpu") -> float:
     from napari_hcft.models.device import choose_device
     from napari_hcft.models.presets import PRESETS
     from napari_hcft.training.head import LabelledBag, fit_head
-    from napari_hcft.training.loop import Session
+    from napari_hcft.training.loop import TrainingContext
 
     settings = _settings("default", head={"max_epochs": 1})
     classifier = Classifier(settings.model_spec(PRESETS["resnet50"].spec, 0))
@@ -84,8 +84,8 @@ def head_epoch(folder: str, device: str = "cpu") -> float:
 
     bags = [LabelledBag(i % 2, partial(centred, p)) for i, p in enumerate(sorted(Path(folder).glob("*.h5")))]
     tiny = [LabelledBag(0, lambda: np.zeros((2, 1024), np.float32))]
-    session = Session(choose_device(device), (0,), Path(folder) / "checkpoint", silent)
-    return seconds(lambda: fit_head(classifier.head, bags, tiny, settings.head, session), 2) / len(bags)
+    context = TrainingContext(choose_device(device), (0,), Path(folder) / "checkpoint", silent)
+    return seconds(lambda: fit_head(classifier.head, bags, tiny, settings.head, context), 2) / len(bags)
 
 
 def stored_cohort(slide: str, folder: str, count: int, distinct: int) -> int:

@@ -11,9 +11,9 @@ from napari_hcft.models.device import choose_device
 from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.settings import EncoderSettings
-from napari_hcft.training.replay import Replayed
+from napari_hcft.training.cuda_graph import GraphedLoss
 
-pytestmark = pytest.mark.skipif(choose_device().place.type == "cpu", reason="there is no GPU")
+pytestmark = pytest.mark.skipif(choose_device().torch_device.type == "cpu", reason="there is no GPU")
 
 
 def test_overlapped_blocks_keep_their_order_and_agree_with_the_cpu(weights):
@@ -58,7 +58,7 @@ def test_fused_convolutions_are_used_and_agree_with_the_cpu(name, monkeypatch):
         scene(400, 400)[None, -256:, -256:].copy(),
     )
     expected = Extractor(encoder, choose_device("cpu", "float32"))(patches)
-    monkeypatch.setattr("napari_hcft.models.extractor.fuse", None)
+    monkeypatch.setattr("napari_hcft.models.extractor.fold_batch_norm", None)
     features = Extractor(encoder, choose_device())(patches)
     assert torch.cosine_similarity(*map(torch.from_numpy, (features, expected))) > 0.999
 
@@ -81,8 +81,8 @@ def test_replayed_steps_learn_what_plain_ones_do():
         ).cuda()
         batches = [torch.randn(size, 8, device="cuda") for size in (5, 5, 4, 5, 4, 4)]
     twin = deepcopy(plain)
-    replayed = Replayed(twin, lambda batch: twin(batch).square().mean())
-    for model, step in ((plain, lambda batch: plain(batch).square().mean().backward()), (twin, replayed)):
+    graphed = GraphedLoss(twin, lambda batch: twin(batch).square().mean())
+    for model, step in ((plain, lambda batch: plain(batch).square().mean().backward()), (twin, graphed)):
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for batch in batches:
             step(batch)

@@ -63,14 +63,14 @@ class Classifier(nn.Module):
         self.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
 
     def score(self, features: Floats, device: Device) -> Scores:
-        self.head.to(device.place).eval()
+        self.head.to(device.torch_device).eval()
         with torch.inference_mode():
-            reading = self.head(device.upload(self.head_input(features)))
+            output = self.head(device.upload(self.head_input(features)))
             # In float32, sure patches would all tie at 1, and could not be ranked.
             return Scores(
-                reading.slide_logits.softmax(0).cpu().numpy(),
-                reading.log_attention.contiguous().cpu().numpy(),
-                reading.patch_logits.cpu().double().log_softmax(1).float().numpy(),
+                output.slide_logits.softmax(0).cpu().numpy(),
+                output.log_attention.contiguous().cpu().numpy(),
+                output.patch_logits.cpu().double().log_softmax(1).float().numpy(),
                 self.patch_probabilities(features),
             )
 

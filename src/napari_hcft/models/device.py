@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from napari_hcft.errors import HcftError
+from napari_hcft.models.kernels.cpu import has_bfloat16
 from napari_hcft.settings import Precision
 from napari_hcft.slides.slide import room
 
@@ -23,18 +24,18 @@ _MALLOC_OPTIONS = {-1: 2**29, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOL
 
 @dataclass(frozen=True)
 class Device:
-    place: torch.device
+    torch_device: torch.device
     dtype: torch.dtype
     """What encoding runs in."""
 
     def __str__(self) -> str:
-        if self.place.type == "cuda":
-            name = torch.cuda.get_device_name(self.place)
+        if self.torch_device.type == "cuda":
+            name = torch.cuda.get_device_name(self.torch_device)
         else:
             threads = torch.get_num_threads()
             name = (
                 "Apple GPU"
-                if self.place.type == "mps"
+                if self.torch_device.type == "mps"
                 else f"CPU with {threads} thread" + "s" * (threads > 1)
             )
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
@@ -42,48 +43,50 @@ class Device:
     @property
     def readers(self) -> int:
         """How many decode tiles at once. CUDA needs many to keep it fed."""
-        if self.place.type == "cuda":  # Unlike os, loky heeds the limits of SLURM and of containers.
+        if self.torch_device.type == "cuda":  # Unlike os, loky heeds the limits of SLURM and of containers.
             return min(_MAX_READERS, loky.cpu_count())
-        return 2 if self.place.type == "mps" else 1 + torch.get_num_threads() // 16
+        return 2 if self.torch_device.type == "mps" else 1 + torch.get_num_threads() // 16
 
     @property
     def has_cudnn(self) -> bool:
         """AMD's GPUs also go by the name of CUDA."""
-        return self.place.type == "cuda" and not torch.version.hip
+        return self.torch_device.type == "cuda" and not torch.version.hip
 
     def batch_size(self, side: int) -> int:
-        pixels = _BATCH_PIXELS.get(self.place.type, _CPU_BATCH_PIXELS_PER_THREAD * torch.get_num_threads())
+        pixels = _BATCH_PIXELS.get(
+            self.torch_device.type, _CPU_BATCH_PIXELS_PER_THREAD * torch.get_num_threads()
+        )
         return max(1, pixels // side**2)
 
     @property
     def spare_bytes(self) -> int:
-        """How much may be kept on the device, to save reading it again. A CPU has the system's disk cache."""
-        return torch.cuda.mem_get_info(self.place)[0] // 2 if self.place.type == "cuda" else 0
+        """How much may be kept on the device, to save output it again. A CPU has the system's disk cache."""
+        return torch.cuda.mem_get_info(self.torch_device)[0] // 2 if self.torch_device.type == "cuda" else 0
 
     def staging(self, shape: tuple[int, ...]) -> np.ndarray:
         """Room for pixels. For CUDA it is pinned, so that readers fill what the GPU copies from."""
-        if self.place.type == "cuda":
+        if self.torch_device.type == "cuda":
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
         return room(shape)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(array)
-        if self.place.type == "cuda":
-            return tensor.pin_memory().to(self.place, non_blocking=True)
-        return tensor.to(self.place)
+        if self.torch_device.type == "cuda":
+            return tensor.pin_memory().to(self.torch_device, non_blocking=True)
+        return tensor.to(self.torch_device)
 
     def mixed_precision(self, enabled: bool = True) -> torch.autocast:
         """For training. float16 would need loss scaling, so devices without bfloat16 train in float32."""
-        if self.place.type == "cuda" and self.dtype != torch.float32:
-            native = torch.cuda.get_device_capability(self.place) >= (8, 0)
+        if self.torch_device.type == "cuda" and self.dtype != torch.float32:
+            native = torch.cuda.get_device_capability(self.torch_device) >= (8, 0)
         else:
             native = self.dtype == torch.bfloat16
-        return torch.autocast(self.place.type, torch.bfloat16, enabled=enabled and native)
+        return torch.autocast(self.torch_device.type, torch.bfloat16, enabled=enabled and native)
 
     @contextmanager
     def seeded(self, *key: int) -> Iterator[None]:
         """Make the block repeatable, and leave the caller's random state as it was."""
-        gpus = [self.place] if self.place.type == "cuda" else []
+        gpus = [self.torch_device] if self.torch_device.type == "cuda" else []
         with torch.random.fork_rng(gpus), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
             yield
@@ -111,5 +114,5 @@ def choose_device(name: str = "auto", precision: Precision = "auto") -> Device:
 
 def _fastest_dtype(place: torch.device) -> torch.dtype:
     if place.type == "cpu":  # Where bfloat16 is emulated, it is slower than float32.
-        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        return torch.bfloat16 if has_bfloat16() else torch.float32
     return torch.float16  # As fast as bfloat16, whose features on a GPU stray below a cosine of 0.999.

@@ -8,14 +8,14 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.optimization import fuse
 
 from napari_hcft.errors import HcftError
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.models.device import Device, choose_device, keep_freed_memory
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.models.folded import CudnnResNet, suits_cudnn
-from napari_hcft.models.quantised import QuantisedResNet
+from napari_hcft.models.kernels.cudnn import CudnnResNet, suits_cudnn
+from napari_hcft.models.kernels.folding import fold_batch_norm
+from napari_hcft.models.kernels.int8 import QuantisedResNet
 from napari_hcft.slides.slide import Pixels
 
 Tag = TypeVar("Tag")
@@ -31,12 +31,12 @@ class Extractor:
         self.spec = encoder.spec
         self.width = encoder.width
         self.device = device = choose_device("cpu") if encoder.spec.int8 else device
-        self._encoder = deepcopy(encoder).eval().to(device.place)
+        self._encoder = deepcopy(encoder).eval().to(device.torch_device)
         self._batch_limit = 2**31
-        self._copying = torch.cuda.Stream(device.place) if device.place.type == "cuda" else None
+        self._copying = torch.cuda.Stream(device.torch_device) if device.torch_device.type == "cuda" else None
         self._fuses = device.has_cudnn and device.dtype == torch.float16 and suits_cudnn(self._encoder)
         self._prepare(device.dtype)
-        if device.place.type == "cpu":
+        if device.torch_device.type == "cpu":
             keep_freed_memory()
 
     @property
@@ -75,7 +75,7 @@ class Extractor:
                 raise
             return lambda: self(patches)  # By then, the failed batch's tensors have been let go.
         if self._copying is not None:
-            arrived = torch.cuda.current_stream(self.device.place).record_event()
+            arrived = torch.cuda.current_stream(self.device.torch_device).record_event()
 
         def finish() -> Floats:
             if arrived is not None:
@@ -93,7 +93,7 @@ class Extractor:
         """On CUDA the copy has a stream of its own, and so overlaps the work on the block before."""
         if self._copying is None:
             return self.device.upload(patches)
-        computing = torch.cuda.current_stream(self.device.place)
+        computing = torch.cuda.current_stream(self.device.torch_device)
         with torch.cuda.stream(self._copying):
             uploaded = self.device.upload(patches)
         computing.wait_stream(self._copying)
@@ -107,7 +107,7 @@ class Extractor:
         elif self._fuses and dtype == torch.float16:
             self._folded = CudnnResNet(self._encoder.network, dtype)
         elif self._encoder.is_resnet:
-            self._folded = fuse(self._encoder.network).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._folded = fold_batch_norm(self._encoder.network).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _encode(self, patches: Tensor) -> Tensor:
         count = len(patches)
@@ -119,6 +119,8 @@ class Extractor:
                 self._encoder.normalised(images).to(self._dtype, memory_format=torch.channels_last)
             )
         else:  # Other networks need their norms and sums in float32.
-            with torch.autocast(self.device.place.type, self._dtype, enabled=self._dtype != torch.float32):
+            with torch.autocast(
+                self.device.torch_device.type, self._dtype, enabled=self._dtype != torch.float32
+            ):
                 features = self._encoder(images)
         return features[:count].float()

@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from napari_hcft.errors import HcftError, did_you_mean
 from napari_hcft.models.device import choose_device
 from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.kernels.int8 import check_quantisable
 from napari_hcft.models.presets import PRESETS, Preset
-from napari_hcft.models.quantised import check_quantisable
 from napari_hcft.settings import EncoderSettings, validated
 from napari_hcft.specs import EncoderSpec
 

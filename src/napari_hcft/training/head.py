@@ -13,14 +13,16 @@ from napari_hcft.models.auxiliary import AuxiliaryLoss, Cdne
 from napari_hcft.models.device import Device
 from napari_hcft.models.heads.base import Head, cross_entropy
 from napari_hcft.models.heads.bottleneck import Bottleneck
-from napari_hcft.models.regimen import Regimen, one_cycle
+from napari_hcft.models.training_config import TrainingConfig, one_cycle
 from napari_hcft.progress import Epoch, Stage
 from napari_hcft.settings import HeadSettings, Task
-from napari_hcft.training.loop import Course, Learner, Session, train
+from napari_hcft.training.loop import ScheduledOptimizer, TrainingContext, TrainingPlan, train
 
 # Below this many patches, bfloat16 costs more in conversions than it saves.
 _LARGE_BAG = 512
-_CDNE_STATISTICS = Regimen(learning_rate=3e-4, weight_decay=0, schedule=partial(one_cycle, warm_up=0.05))
+_CDNE_STATISTICS = TrainingConfig(
+    learning_rate=3e-4, weight_decay=0, schedule=partial(one_cycle, warm_up=0.05)
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Fit:
     """With CDNE, `spread` (epoch, slide, branch) and `centres` (first and best epoch, slide, branch, 128)."""
 
 
-class _Shelf:
+class _BagCache:
     """Keeps bags on a GPU while it has room, since copying one there takes longer than a step on it."""
 
     def __init__(self, device: Device) -> None:
@@ -51,7 +53,7 @@ class _Shelf:
         return features
 
 
-class _CdneDiary(nn.Module):
+class _CdneDiagnostics(nn.Module):
     """What CDNE does to the validation slides, kept in buffers so that checkpoints hold it too."""
 
     spread: Tensor
@@ -64,7 +66,7 @@ class _CdneDiary(nn.Module):
         self.register_buffer("spread", torch.full((epochs, slides, len(branches)), torch.nan))
         self.register_buffer("centres", torch.zeros(2, slides, len(branches), width))
 
-    def note(self, epoch: int, slide: int, hidden: Tensor) -> None:
+    def record(self, epoch: int, slide: int, hidden: Tensor) -> None:
         for index, branch in enumerate(self._branches):
             hidden = hidden.float()
             self.spread[epoch, slide, index] = branch.spread(hidden, branch.centre).mean()
@@ -76,48 +78,50 @@ def fit_head(
     training: Sequence[LabelledBag],
     validation: Sequence[LabelledBag],
     settings: HeadSettings,
-    session: Session,
+    context: TrainingContext,
 ) -> Fit:
-    device, regimen = session.device, head.regimen.under(settings)
-    with device.seeded(*session.seed, 0, 1):
+    device, config = context.device, head.training_config.overridden_by(settings)
+    with device.seeded(*context.seed, 0, 1):
         auxiliary = AuxiliaryLoss(head.hidden_width, head.task, settings)
-    diary = _CdneDiary(auxiliary.cdne, regimen.max_epochs, len(validation))
-    model = nn.ModuleList([head, auxiliary, diary]).to(device.place)
+    diagnostics = _CdneDiagnostics(auxiliary.cdne, config.max_epochs, len(validation))
+    model = nn.ModuleList([head, auxiliary, diagnostics]).to(device.torch_device)
 
-    shelf = _Shelf(device)
+    cache = _BagCache(device)
 
     def precision(features: Tensor) -> torch.autocast:
-        return device.mixed_precision(head.bears_bfloat16 and len(features) >= _LARGE_BAG)
+        return device.mixed_precision(head.supports_bfloat16 and len(features) >= _LARGE_BAG)
 
     def losses() -> Iterator[Tensor]:
         for index in torch.randperm(len(training)).tolist():
-            features, label = shelf.features(training[index]), training[index].label
+            features, label = cache.features(training[index]), training[index].label
             if len(features) > settings.max_patches:
                 features = features[torch.randperm(len(features))[: settings.max_patches].sort().values]
             with precision(features):
-                reading = head(features)
-                loss = head.loss(reading, label)
-            yield loss + auxiliary(reading.hidden, label)
+                output = head(features)
+                loss = head.loss(output, label)
+            yield loss + auxiliary(output.hidden, label)
 
     def validation_loss(epoch: int) -> float:
         """Of the prediction alone, so that it means the same for every head and auxiliary loss."""
         each = []
         for index, bag in enumerate(validation):
-            with precision(features := shelf.features(bag)):
-                reading = head(features)
-            diary.note(epoch, index, reading.hidden)
-            each.append(cross_entropy(reading.slide_logits, bag.label))
+            with precision(features := cache.features(bag)):
+                output = head(features)
+            diagnostics.record(epoch, index, output.hidden)
+            each.append(cross_entropy(output.slide_logits, bag.label))
         return torch.stack(each).mean().item()
 
     statistics = [parameter for cdne in auxiliary.cdne for parameter in cdne.parameters(recurse=False)]
     weights = [parameter for parameter in model.parameters() if all(parameter is not s for s in statistics)]
-    learners = [Learner(weights, regimen, head.clipped_together())]
+    optimizers = [ScheduledOptimizer(weights, config, head.clipped_together())]
     if statistics:
-        learners.append(Learner(statistics, _CDNE_STATISTICS))
+        optimizers.append(ScheduledOptimizer(statistics, _CDNE_STATISTICS))
     epochs = train(
-        Course(Stage.HEAD, model, regimen, learners, len(training), losses, validation_loss), session
+        TrainingPlan(Stage.HEAD, model, config, optimizers, len(training), losses, validation_loss), context
     )
-    return Fit(epochs, {name: values.cpu().numpy() for name, values in diary.named_buffers() if statistics})
+    return Fit(
+        epochs, {name: values.cpu().numpy() for name, values in diagnostics.named_buffers() if statistics}
+    )
 
 
 def fit_gate(
@@ -126,21 +130,21 @@ def fit_gate(
     training: Sequence[LabelledBag],
     validation: Sequence[LabelledBag],
     settings: HeadSettings,
-    session: Session,
+    context: TrainingContext,
 ) -> Callable[[Floats], Floats]:
     """WSI-FT's first step. Returns a function from a slide's features to how much each patch matters."""
-    with session.device.seeded(*session.seed):
+    with context.device.seeded(*context.seed):
         head = Bottleneck(width, task)
     fit_head(
         head,
         training,
         validation,
         HeadSettings(max_epochs=settings.max_epochs, max_patches=settings.max_patches),
-        session,
+        context,
     )
 
     @torch.inference_mode()
-    def openness(features: Floats) -> Floats:
-        return head.openness(session.device.upload(features)).cpu().numpy()
+    def gate_probabilities(features: Floats) -> Floats:
+        return head.gate_probabilities(context.device.upload(features)).cpu().numpy()
 
-    return openness
+    return gate_probabilities

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
 from napari_hcft.models.device import Device
-from napari_hcft.models.regimen import Regimen
 from napari_hcft.models.tensor_files import save_torch
+from napari_hcft.models.training_config import TrainingConfig
 from napari_hcft.progress import Epoch, Progress, Reporter, Stage
 
 CHECKPOINT_SECONDS = 30.0
@@ -22,7 +22,7 @@ _STEPS_BETWEEN_FLUSHES = 100
 
 
 @dataclass(frozen=True)
-class Session:
+class TrainingContext:
     """Where a training runs, and whom it tells."""
 
     device: Device
@@ -32,39 +32,37 @@ class Session:
     report: Reporter
 
 
-class Learner:
-    """Some parameters, and the regimen that moves them."""
+class ScheduledOptimizer:
+    """Some parameters, and the config that moves them."""
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], regimen: Regimen, parts: Iterable[nn.Module] = ()
+        self, parameters: Iterable[nn.Parameter], config: TrainingConfig, parts: Iterable[nn.Module] = ()
     ) -> None:
-        """If the regimen clips gradients, it clips those of each of `parts` apart."""
+        """If the config clips gradients, it clips those of each of `parts` apart."""
         trainable = [parameter for parameter in parameters if parameter.requires_grad]
-        self.optimizer = regimen.optimizer(
-            trainable, lr=regimen.learning_rate, weight_decay=regimen.weight_decay
+        self.optimizer = config.optimizer(
+            trainable, lr=config.learning_rate, weight_decay=config.weight_decay
         )
-        self._regimen = regimen
+        self._config = config
         self._parts = list(parts)
 
     def step(self, done: float, validation_losses: Sequence[float]) -> None:
-        regimen = self._regimen
-        self.optimizer.param_groups[0]["lr"] = regimen.learning_rate * regimen.schedule(
-            done, validation_losses
-        )
-        for part in self._parts if regimen.max_gradient_norm else ():
-            nn.utils.clip_grad_norm_(part.parameters(), regimen.max_gradient_norm or 0)
+        config = self._config
+        self.optimizer.param_groups[0]["lr"] = config.learning_rate * config.schedule(done, validation_losses)
+        for part in self._parts if config.max_gradient_norm else ():
+            nn.utils.clip_grad_norm_(part.parameters(), config.max_gradient_norm or 0)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     """What to train, and on what."""
 
     stage: Stage
     model: nn.Module
-    regimen: Regimen
-    learners: Sequence[Learner]
+    config: TrainingConfig
+    optimizers: Sequence[ScheduledOptimizer]
     count: int
     losses: Callable[[], Iterator[Tensor]]
     """One epoch's `count` losses, drawing on torch's random state. A detached one has set the gradients."""
@@ -72,75 +70,75 @@ class Course:
     """Given the epoch's number."""
 
 
-def train(course: Course, session: Session) -> list[Epoch]:
+def train(plan: TrainingPlan, context: TrainingContext) -> list[Epoch]:
     """Train until validation stops improving, and leave the model with its best epoch's weights."""
-    model, regimen = course.model, course.regimen
+    model, config = plan.model, plan.config
     frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
 
     def weights() -> dict[str, Tensor]:
         return {name: tensor.clone() for name, tensor in model.state_dict().items() if name not in frozen}
 
     def best_epoch() -> int:
-        if regimen.keeps_last or not epochs:
+        if config.keeps_last or not epochs:
             return max(0, len(epochs) - 1)
         return int(np.argmin([epoch.validation_loss for epoch in epochs]))
 
     epochs: list[Epoch] = []
     best: dict[str, Tensor] = {}
-    if session.checkpoint.exists():
-        saved = torch.load(session.checkpoint, map_location="cpu", weights_only=True)
+    if context.checkpoint.exists():
+        saved = torch.load(context.checkpoint, map_location="cpu", weights_only=True)
         model.load_state_dict(saved["model"], strict=False)
-        for learner, state in zip(course.learners, saved["optimizers"], strict=True):
-            learner.optimizer.load_state_dict(state)
+        for scheduled, state in zip(plan.optimizers, saved["optimizers"], strict=True):
+            scheduled.optimizer.load_state_dict(state)
         epochs, best = [Epoch(*losses) for losses in saved["epochs"]], saved["best"]
     saved_at = time.monotonic()
-    while len(epochs) < (end := min(regimen.max_epochs, best_epoch() + 1 + regimen.patience)):
+    while len(epochs) < (end := min(config.max_epochs, best_epoch() + 1 + config.patience)):
         try:
-            with session.device.seeded(*session.seed, len(epochs)):
-                training_loss, average = _run_epoch(course, session, tuple(epochs), end)
+            with context.device.seeded(*context.seed, len(epochs)):
+                training_loss, average = _run_epoch(plan, context, tuple(epochs), end)
                 with _swapped(average), torch.no_grad():
                     model.eval()
-                    epochs.append(Epoch(training_loss, course.validation_loss(len(epochs))))
+                    epochs.append(Epoch(training_loss, plan.validation_loss(len(epochs))))
                     if best_epoch() == len(epochs) - 1:
                         best = weights()
         except torch.OutOfMemoryError:
             # A smaller batch would be another training, so that choice is the user's.
-            size = "head.max_patches" if course.stage == Stage.HEAD else "tuning.batch_size (or wsi_ft_count)"
-            raise HcftError(f"{course.stage} ran out of GPU memory. Lower {size}, and run again.") from None
+            size = "head.max_patches" if plan.stage == Stage.HEAD else "tuning.batch_size (or wsi_ft_count)"
+            raise HcftError(f"{plan.stage} ran out of GPU memory. Lower {size}, and run again.") from None
         if not math.isfinite(sum(astuple(epochs[-1]))):
-            raise HcftError(f"{course.stage} diverged. Lower its learning rate in study.toml.")
+            raise HcftError(f"{plan.stage} diverged. Lower its learning rate in study.toml.")
         if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-            optimizers = [learner.optimizer.state_dict() for learner in course.learners]
+            optimizers = [scheduled.optimizer.state_dict() for scheduled in plan.optimizers]
             state = {"model": weights(), "best": best, "optimizers": optimizers}
-            save_torch(session.checkpoint, state | {"epochs": [astuple(epoch) for epoch in epochs]})
+            save_torch(context.checkpoint, state | {"epochs": [astuple(epoch) for epoch in epochs]})
             saved_at = time.monotonic()
     model.load_state_dict(best, strict=False)
-    session.report(Progress(course.stage, len(epochs), len(epochs), epochs=tuple(epochs)))
+    context.report(Progress(plan.stage, len(epochs), len(epochs), epochs=tuple(epochs)))
     return epochs
 
 
 def _run_epoch(
-    course: Course, session: Session, earlier: tuple[Epoch, ...], end: int
+    plan: TrainingPlan, context: TrainingContext, earlier: tuple[Epoch, ...], end: int
 ) -> tuple[float, dict[Tensor, Tensor]]:
-    """Returns the training loss and, if the regimen averages, each parameter's mean."""
-    course.model.train()
-    regimen, history, losses = course.regimen, [epoch.validation_loss for epoch in earlier], []
+    """Returns the training loss and, if the config averages, each parameter's mean."""
+    plan.model.train()
+    config, history, losses = plan.config, [epoch.validation_loss for epoch in earlier], []
     average: dict[Tensor, Tensor] = {
-        p: p.detach().clone() for p in course.model.parameters() if regimen.averaged
+        p: p.detach().clone() for p in plan.model.parameters() if config.averaged
     }
-    for index, loss in enumerate(course.losses()):
-        position = len(earlier) + index / course.count
+    for index, loss in enumerate(plan.losses()):
+        position = len(earlier) + index / plan.count
         if loss.requires_grad:
-            (loss / regimen.slides_per_step).backward()
+            (loss / config.slides_per_step).backward()
         losses.append(loss.detach())
-        for learner in course.learners:
-            if len(losses) % regimen.slides_per_step == 0 or len(losses) == course.count:
-                learner.step(position / regimen.max_epochs, history)
+        for scheduled in plan.optimizers:
+            if len(losses) % config.slides_per_step == 0 or len(losses) == plan.count:
+                scheduled.step(position / config.max_epochs, history)
             if loss.is_cpu and index % _STEPS_BETWEEN_FLUSHES == 0:
-                _flush_vanishing(learner.optimizer)
+                _flush_denormals(scheduled.optimizer)
         for parameter, mean in average.items():
             mean.lerp_(parameter.detach(), 1 / len(losses))
-        session.report(Progress(course.stage, position, end, epochs=earlier))
+        context.report(Progress(plan.stage, position, end, epochs=earlier))
     return torch.stack(losses).mean().item(), average
 
 
@@ -156,7 +154,7 @@ def _swapped(values: dict[Tensor, Tensor]) -> Iterator[None]:
 
 
 @torch.no_grad()
-def _flush_vanishing(optimizer: torch.optim.Optimizer) -> None:
+def _flush_denormals(optimizer: torch.optim.Optimizer) -> None:
     """Weight decay drives dead units' weights towards denormal numbers, on which CPUs crawl."""
     for parameter, state in optimizer.state.items():
         for tensor in (parameter, state["exp_avg"]):

@@ -13,21 +13,21 @@ from torch import Tensor, nn
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads.bottleneck import BareClam
-from napari_hcft.models.regimen import Regimen, constant, one_cycle, stepped
+from napari_hcft.models.training_config import TrainingConfig, constant, one_cycle, stepped
 from napari_hcft.progress import Epoch, Stage
 from napari_hcft.settings import Method, TuningSettings
 from napari_hcft.study_settings import Settings
 from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
-from napari_hcft.training.loop import Course, Learner, Session, train
-from napari_hcft.training.replay import Replayed
+from napari_hcft.training.cuda_graph import GraphedLoss
+from napari_hcft.training.loop import ScheduledOptimizer, TrainingContext, TrainingPlan, train
 
 Rows = NDArray[np.intp]
 
-_HCFT = Regimen(learning_rate=5e-5, weight_decay=5e-4, patience=10, batch_size=64, schedule=constant)
-REGIMENS: dict[Method, Regimen] = {
+_HCFT = TrainingConfig(learning_rate=5e-5, weight_decay=5e-4, patience=10, batch_size=64, schedule=constant)
+TRAINING_CONFIGS: dict[Method, TrainingConfig] = {
     "hcft": _HCFT,
     "bcl": replace(_HCFT, batch_size=128),
-    "wsi-ft": Regimen(
+    "wsi-ft": TrainingConfig(
         learning_rate=1e-5,
         weight_decay=1e-3,
         max_epochs=30,
@@ -36,7 +36,7 @@ REGIMENS: dict[Method, Regimen] = {
         schedule=partial(stepped, at=(15 / 30, 25 / 30), factor=0.1),
     ),
 }
-_ONE_CYCLE = Regimen(
+_ONE_CYCLE = TrainingConfig(
     learning_rate=3e-4,
     weight_decay=1e-4,
     max_epochs=5,
@@ -71,67 +71,71 @@ def tune_encoder(
     training: LabelledPatches,
     validation: LabelledPatches,
     settings: Settings,
-    session: Session,
+    context: TrainingContext,
 ) -> list[Epoch]:
     encoder, tuning, on_patches = classifier.encoder, settings.tuning, classifier.patch_classifier is not None
-    regimen = (_ONE_CYCLE if tuning.one_cycle and on_patches else REGIMENS[settings.selection.method]).under(
-        tuning
-    )
+    config = (
+        _ONE_CYCLE if tuning.one_cycle and on_patches else TRAINING_CONFIGS[settings.selection.method]
+    ).overridden_by(tuning)
     if encoder.is_transformer:
         encoder.train_only_last(tuning.last_blocks)
     elif stages := tuning.last_stages if on_patches else 1:
         encoder.train_only_last(stages, stages=True)
     if classifier.patch_classifier is not None:
-        objective = _on_patches(encoder, classifier.patch_classifier, regimen, tuning, session)
+        objective = _on_patches(encoder, classifier.patch_classifier, config, tuning, context)
     else:
-        objective = _on_bags(classifier, regimen, session)
+        objective = _on_bags(classifier, config, context)
 
     def losses() -> Iterator[Tensor]:
         return (objective.loss(training, batch) for batch in objective.batches(training, True))
 
     def validation_loss(epoch: int) -> float:
         batches = objective.batches(validation, False)
-        if regimen.keeps_last:  # The loss decides nothing, and a sample is enough for its curve.
+        if config.keeps_last:  # The loss decides nothing, and a sample is enough for its curve.
             batches = batches[:: -(-len(batches) // _WATCHED_BATCHES)]
         return float(np.mean([objective.loss(validation, batch).item() for batch in batches]))
 
     count = len(objective.batches(training, False))
     return train(
-        Course(Stage.TUNE, objective.model, regimen, objective.learners, count, losses, validation_loss),
-        session,
+        TrainingPlan(
+            Stage.TUNE, objective.model, config, objective.optimizers, count, losses, validation_loss
+        ),
+        context,
     )
 
 
 @dataclass(frozen=True)
 class _Objective:
     model: nn.Module
-    learners: list[Learner]
+    optimizers: list[ScheduledOptimizer]
     batches: Callable[[LabelledPatches, bool], list[Rows]]
     """Given whether to shuffle."""
     loss: Callable[[LabelledPatches, Rows], Tensor]
 
 
-def _encoded(encoder: Encoder, pixels: Tensor, augment: Augmentation | None, session: Session) -> Tensor:
+def _encoded(
+    encoder: Encoder, pixels: Tensor, augment: Augmentation | None, context: TrainingContext
+) -> Tensor:
     images = encoder.images(pixels)
-    with session.device.mixed_precision():
+    with context.device.mixed_precision():
         return encoder(
             (augment(images) if augment else images).contiguous(memory_format=torch.channels_last)
         ).float()
 
 
-def _placed(encoder: Encoder, top: nn.Module, session: Session) -> nn.Module:
-    return nn.ModuleList([encoder, top]).to(session.device.place, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _placed(encoder: Encoder, top: nn.Module, context: TrainingContext) -> nn.Module:
+    return nn.ModuleList([encoder, top]).to(context.device.torch_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _on_patches(
     encoder: Encoder,
     patch_classifier: nn.Module,
-    regimen: Regimen,
+    config: TrainingConfig,
     settings: TuningSettings,
-    session: Session,
+    context: TrainingContext,
 ) -> _Objective:
-    model, augment = _placed(encoder, patch_classifier, session), STAINS if settings.stain_jitter else STRONG
-    upload = session.device.upload
+    model, augment = _placed(encoder, patch_classifier, context), STAINS if settings.stain_jitter else STRONG
+    upload = context.device.upload
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:
         order = np.arange(len(patches))
@@ -140,16 +144,16 @@ def _on_patches(
                 torch.randperm(len(order)).numpy()
             ]
         # Near-equal batches: a last one of a single patch would upset batch norm.
-        return np.array_split(order, math.ceil(len(patches) / regimen.batch_size))
+        return np.array_split(order, math.ceil(len(patches) / config.batch_size))
 
     def batch_loss(pixels: Tensor, labels: Tensor) -> Tensor:
-        features = _encoded(encoder, pixels, augment if model.training else None, session)
+        features = _encoded(encoder, pixels, augment if model.training else None, context)
         return nn.functional.cross_entropy(patch_classifier(features), labels)
 
     # Not every network can be recorded, and the large ones would gain nothing.
     step = (
-        Replayed(model, batch_loss)
-        if encoder.spec.is_plain_resnet and session.device.has_cudnn
+        GraphedLoss(model, batch_loss)
+        if encoder.spec.is_plain_resnet and context.device.has_cudnn
         else batch_loss
     )
 
@@ -157,7 +161,7 @@ def _on_patches(
         pixels, labels = upload(patches.pixels_of(batch)), upload(patches.labels[batch])
         return (step if model.training else batch_loss)(pixels, labels)
 
-    return _Objective(model, [Learner(model.parameters(), regimen)], batches, loss)
+    return _Objective(model, [ScheduledOptimizer(model.parameters(), config)], batches, loss)
 
 
 def _balanced(labels: NDArray[np.int64]) -> Rows:
@@ -173,12 +177,12 @@ def _balanced(labels: NDArray[np.int64]) -> Rows:
     )
 
 
-def _on_bags(classifier: Classifier, regimen: Regimen, session: Session) -> _Objective:
+def _on_bags(classifier: Classifier, config: TrainingConfig, context: TrainingContext) -> _Objective:
     """A fresh head and the encoder's last stage learn the slide's label together."""
     encoder = classifier.encoder
-    with session.device.seeded(*session.seed):
+    with context.device.seeded(*context.seed):
         head = BareClam(encoder.width, classifier.spec.task)
-    model = _placed(encoder, head, session)
+    model = _placed(encoder, head, context)
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:
         bags = [np.flatnonzero(patches.slides == slide) for slide in np.unique(patches.slides)]
@@ -186,14 +190,17 @@ def _on_bags(classifier: Classifier, regimen: Regimen, session: Session) -> _Obj
 
     def loss(patches: LabelledPatches, bag: Rows) -> Tensor:
         encoder.eval()  # One slide's patches must not set batch norm's statistics.
-        pixels = session.device.upload(patches.pixels_of(bag))
-        features = _encoded(encoder, pixels, GENTLE if model.training else None, session)
+        pixels = context.device.upload(patches.pixels_of(bag))
+        features = _encoded(encoder, pixels, GENTLE if model.training else None, context)
         return head.loss(head(features), int(patches.labels[bag[0]]))
 
-    head_regimen = replace(regimen, learning_rate=_WSI_FT_HEAD_RATE)
+    head_config = replace(config, learning_rate=_WSI_FT_HEAD_RATE)
     return _Objective(
         model,
-        [Learner(encoder.parameters(), regimen), Learner(head.parameters(), head_regimen)],
+        [
+            ScheduledOptimizer(encoder.parameters(), config),
+            ScheduledOptimizer(head.parameters(), head_config),
+        ],
         batches,
         loss,
     )

@@ -13,7 +13,7 @@ import napari_hcft
 from napari_hcft import HcftError, open_slide
 from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.extractor import Extractor
-from napari_hcft.models.folded import CudnnResNet, suits_cudnn
+from napari_hcft.models.kernels.cudnn import CudnnResNet, suits_cudnn
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.settings import EncoderSettings
 

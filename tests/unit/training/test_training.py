@@ -10,7 +10,7 @@ from napari_hcft.models.auxiliary import AuxiliaryLoss, Cdne, DivDis, PseudoLabe
 from napari_hcft.models.device import Device, choose_device
 from napari_hcft.models.heads import HEADS, transmil
 from napari_hcft.models.heads.base import Dropout
-from napari_hcft.models.regimen import Regimen
+from napari_hcft.models.training_config import TrainingConfig
 from napari_hcft.progress import Stage, silent
 from napari_hcft.settings import HeadName, HeadSettings, Task
 from napari_hcft.training import loop
@@ -41,7 +41,11 @@ def fitted(tmp_path, training, validation, report=silent, **settings):
         head.classify.weight.data.zero_()
         head.attend[-1].weight.data.zero_()
     fit = fit_head(
-        head, training, validation, chosen, loop.Session(device, (0,), tmp_path / "checkpoint", report)
+        head,
+        training,
+        validation,
+        chosen,
+        loop.TrainingContext(device, (0,), tmp_path / "checkpoint", report),
     )
     return head.cpu().eval(), fit
 
@@ -73,10 +77,10 @@ def test_a_head_learns_a_planted_signal_and_points_at_it(name, tmp_path):
     budget = {"max_epochs": 8} if name == "transmil" else {"max_epochs": 25, "learning_rate": 3e-3}
     head, _ = fitted(tmp_path, planted_bags(30, 0), planted_bags(4, 1), name=name, **budget)
     for bag in planted_bags(6, 2):
-        reading = head(torch.from_numpy(bag.read_features()))
-        assert reading.slide_logits.argmax() == bag.label
+        output = head(torch.from_numpy(bag.read_features()))
+        assert output.slide_logits.argmax() == bag.label
         # TransMIL's classifier is trained on the class token alone, so only its attention need point.
-        scores = reading.log_attention if name == "transmil" else reading.patch_logits.log_softmax(1)
+        scores = output.log_attention if name == "transmil" else output.patch_logits.log_softmax(1)
         assert not bag.label or scores[:, 1].argmax() < 3
 
 
@@ -84,13 +88,13 @@ def test_a_head_learns_a_planted_signal_and_points_at_it(name, tmp_path):
 @pytest.mark.parametrize("count", [1, 2, 11])
 def test_tiny_bags_train_and_answer_in_the_common_shape(name, count):
     head = HEADS[name](16, SUBTYPES)
-    reading = head(torch.randn(count, 16))
-    head.loss(reading, 2).backward()
+    output = head(torch.randn(count, 16))
+    head.loss(output, 2).backward()
     assert torch.cat([p.grad.flatten() for p in head.parameters() if p.grad is not None]).isfinite().all()
-    assert reading.slide_logits.shape == (3,)
-    assert reading.patch_logits.shape == (count, 3)
-    assert reading.hidden.shape == (count, head.hidden_width)
-    assert reading.log_attention.exp().sum(0).tolist() == pytest.approx([1, 1, 1], abs=1e-4)
+    assert output.slide_logits.shape == (3,)
+    assert output.patch_logits.shape == (count, 3)
+    assert output.hidden.shape == (count, head.hidden_width)
+    assert output.log_attention.exp().sum(0).tolist() == pytest.approx([1, 1, 1], abs=1e-4)
 
 
 HUGE_BAG = """
@@ -100,13 +104,13 @@ from napari_hcft.models.device import choose_device
 from napari_hcft.models.heads import HEADS
 from napari_hcft.settings import HeadSettings, Task
 from napari_hcft.training.head import LabelledBag, fit_head
-from napari_hcft.training.loop import Session
+from napari_hcft.training.loop import TrainingContext
 
 features = np.random.default_rng(0).random((400_000, 32), np.float32)
 bags = [LabelledBag(1, lambda: features)]
 for name, kind in HEADS.items():
-    session = Session(choose_device("cpu"), (0,), Path(sys.argv[1]) / name, id)
-    fit_head(kind(32, Task(classes=("a", "b"))), bags, bags, HeadSettings(max_epochs=1), session)
+    context = TrainingContext(choose_device("cpu"), (0,), Path(sys.argv[1]) / name, id)
+    fit_head(kind(32, Task(classes=("a", "b"))), bags, bags, HeadSettings(max_epochs=1), context)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
 """
 
@@ -242,7 +246,9 @@ def test_a_large_bag_learns_alike_in_bfloat16(name, tmp_path):
         with device.seeded(0):
             head = HEADS[name](16, BINARY)
         settings = HeadSettings(max_epochs=1, auxiliary="none" if name == "abmil-bcl" else "cdne")
-        fit = fit_head(head, bags, bags, settings, loop.Session(device, (0,), tmp_path / "unused", silent))
+        fit = fit_head(
+            head, bags, bags, settings, loop.TrainingContext(device, (0,), tmp_path / "unused", silent)
+        )
         losses.append(fit.epochs[0].validation_loss)
     assert losses[1] == pytest.approx(losses[0], abs=0.1)
 
@@ -266,14 +272,16 @@ def test_bags_that_fit_on_the_device_are_read_once(tmp_path, monkeypatch):
 def test_averaging_keeps_the_mean_of_an_epochs_weights(tmp_path):
     weight = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.zeros_(weight.weight)
-    regimen = Regimen(learning_rate=1, weight_decay=0, max_epochs=2, averaged=True)
-    learners = [loop.Learner(weight.parameters(), regimen)]
+    config = TrainingConfig(learning_rate=1, weight_decay=0, max_epochs=2, averaged=True)
+    optimizers = [loop.ScheduledOptimizer(weight.parameters(), config)]
 
     def losses():  # Each step of Adam then adds 1.
         return (-weight.weight.sum() for _ in range(3))
 
-    course = loop.Course(Stage.HEAD, weight, regimen, learners, 3, losses, lambda _: -weight.weight.item())
-    epochs = loop.train(course, loop.Session(choose_device("cpu"), (0,), tmp_path / "unused", silent))
+    plan = loop.TrainingPlan(
+        Stage.HEAD, weight, config, optimizers, 3, losses, lambda _: -weight.weight.item()
+    )
+    epochs = loop.train(plan, loop.TrainingContext(choose_device("cpu"), (0,), tmp_path / "unused", silent))
     assert [-epoch.validation_loss for epoch in epochs] == pytest.approx([2, 5])
     assert weight.weight.item() == pytest.approx(5)
 

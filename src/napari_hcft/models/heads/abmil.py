@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import HIDDEN, Dropout, GatedScores, Head, Reading, chunked, projection
-from napari_hcft.models.regimen import Regimen, constant
+from napari_hcft.models.heads.base import HIDDEN, Dropout, GatedScores, Head, HeadOutput, chunked, projection
+from napari_hcft.models.training_config import TrainingConfig, constant
 from napari_hcft.settings import Task
 
 
@@ -20,10 +20,10 @@ class GatedAbmil(Head):
     def attention(self) -> nn.Module:
         return GatedScores(128)
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden = self.project(features)
         kept = self.drop(hidden)
-        return Reading.attending(self.attend(kept), self.classify(kept), hidden)
+        return HeadOutput.attention_pooled(self.attend(kept), self.classify(kept), hidden)
 
 
 class PlainAbmil(GatedAbmil):
@@ -34,7 +34,7 @@ class PlainAbmil(GatedAbmil):
 class BclAbmil(Head):
     """The head that BCL uses: no projection, and one branch per subtype."""
 
-    regimen = Regimen(learning_rate=1e-4, patience=10, schedule=constant)
+    training_config = TrainingConfig(learning_rate=1e-4, patience=10, schedule=constant)
 
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)
@@ -43,5 +43,5 @@ class BclAbmil(Head):
         self.attend = nn.Sequential(nn.Linear(width, 256), nn.Tanh(), Dropout(0.25), nn.Linear(256, branches))
         self.classify = nn.Linear(width, self.classes)
 
-    def forward(self, features: Tensor) -> Reading:
-        return Reading.attending(chunked(self.attend, features), self.classify(features), features)
+    def forward(self, features: Tensor) -> HeadOutput:
+        return HeadOutput.attention_pooled(chunked(self.attend, features), self.classify(features), features)

@@ -7,15 +7,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import HIDDEN, GatedScores, Head, Reading, cross_entropy, projection
-from napari_hcft.models.regimen import Regimen, constant
+from napari_hcft.models.heads.base import HIDDEN, GatedScores, Head, HeadOutput, cross_entropy, projection
+from napari_hcft.models.training_config import TrainingConfig, constant
 from napari_hcft.settings import Task
 
 _BRANCHES, _TOP, _MASKED_SHARE = 5, 10, 0.6
 
 
 class Acmil(Head):
-    regimen = Regimen(
+    training_config = TrainingConfig(
         learning_rate=1e-4, max_epochs=50, optimizer=partial(torch.optim.AdamW, fused=True), schedule=constant
     )
 
@@ -26,27 +26,31 @@ class Acmil(Head):
         self.branch_classifiers = nn.ModuleList(nn.Linear(HIDDEN, self.classes) for _ in range(_BRANCHES))
         self.classify = nn.Linear(HIDDEN, self.classes)
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden = self.project(features)
         scores = self.attend(hidden)
         log_attentions = (_masked(scores) if self.training else scores).log_softmax(0)
         attentions = log_attentions.exp()
         pooled = zip(self.branch_classifiers, attentions.T @ hidden, strict=True)
-        reading = Reading.attending(log_attentions.logsumexp(1, keepdim=True), self.classify(hidden), hidden)
+        output = HeadOutput.attention_pooled(
+            log_attentions.logsumexp(1, keepdim=True), self.classify(hidden), hidden
+        )
         return replace(
-            reading,
-            side_logits=torch.stack([classify(one) for classify, one in pooled]),
-            side_attention=attentions,
+            output,
+            auxiliary_logits=torch.stack([classify(one) for classify, one in pooled]),
+            auxiliary_attention=attentions,
         )
 
-    def loss(self, reading: Reading, label: int) -> Tensor:
+    def loss(self, output: HeadOutput, label: int) -> Tensor:
         """Branches are also paid to look at different patches."""
-        assert reading.side_logits is not None
-        assert reading.side_attention is not None
-        directions = nn.functional.normalize(reading.side_attention, dim=0)
+        assert output.auxiliary_logits is not None
+        assert output.auxiliary_attention is not None
+        directions = nn.functional.normalize(output.auxiliary_attention, dim=0)
         overlap = (directions.T @ directions).triu(1).sum() / math.comb(_BRANCHES, 2)
         return (
-            cross_entropy(reading.slide_logits, label) + cross_entropy(reading.side_logits, label) + overlap
+            cross_entropy(output.slide_logits, label)
+            + cross_entropy(output.auxiliary_logits, label)
+            + overlap
         )
 
 

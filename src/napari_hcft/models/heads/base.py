@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from napari_hcft.models.regimen import Regimen
+from napari_hcft.models.training_config import TrainingConfig
 from napari_hcft.settings import Task
 
 HIDDEN = 512
@@ -15,8 +15,8 @@ _CHUNK = 32_768
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A head's reading of one bag."""
+class HeadOutput:
+    """What a head makes of one bag."""
 
     slide_logits: Tensor
     """One per class."""
@@ -26,12 +26,12 @@ class Reading:
     """Patches by classes."""
     hidden: Tensor
     """The patches after the head's first projection: g(x) in the CDNE paper."""
-    side_logits: Tensor | None = None
+    auxiliary_logits: Tensor | None = None
     """From classifiers that only help in training: one row each."""
-    side_attention: Tensor | None = None
+    auxiliary_attention: Tensor | None = None
 
     @classmethod
-    def attending(cls, scores: Tensor, patch_logits: Tensor, hidden: Tensor) -> Self:
+    def attention_pooled(cls, scores: Tensor, patch_logits: Tensor, hidden: Tensor) -> Self:
         """Pool by attention, given scores for one branch or one per class.
 
         The classifier is linear and attention sums to 1, so pooling its logits equals pooling features.
@@ -44,9 +44,9 @@ class Reading:
 
 
 class Head(nn.Module):
-    regimen: ClassVar[Regimen] = Regimen()
+    training_config: ClassVar[TrainingConfig] = TrainingConfig()
     """How its authors train it."""
-    bears_bfloat16: ClassVar[bool] = True
+    supports_bfloat16: ClassVar[bool] = True
 
     def __init__(self, width: int, task: Task) -> None:
         """`width` is the number of features per patch."""
@@ -55,14 +55,14 @@ class Head(nn.Module):
         self.classes = len(task.classes)
         self.hidden_width = HIDDEN
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         raise NotImplementedError
 
-    def loss(self, reading: Reading, label: int) -> Tensor:
-        return cross_entropy(reading.slide_logits, label)
+    def loss(self, output: HeadOutput, label: int) -> Tensor:
+        return cross_entropy(output.slide_logits, label)
 
     def clipped_together(self) -> Iterable[nn.Module]:
-        """The modules whose gradients are each clipped as a whole, if the regimen clips."""
+        """The modules whose gradients are each clipped as a whole, if the config clips."""
         return [self]
 
 

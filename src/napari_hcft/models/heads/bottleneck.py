@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.distributions import RelaxedBernoulli
 
 from napari_hcft.models.heads.abmil import GatedAbmil
-from napari_hcft.models.heads.base import HIDDEN, GatedScores, Reading, cross_entropy
-from napari_hcft.models.regimen import Regimen, constant
+from napari_hcft.models.heads.base import HIDDEN, GatedScores, HeadOutput, cross_entropy
+from napari_hcft.models.training_config import TrainingConfig, constant
 from napari_hcft.settings import Task
 
 _DRAWS, _TEMPERATURE, _OPEN_SHARE, _EVALUATED = 10, 0.1, 0.1, 1024
@@ -26,16 +26,16 @@ class BareClam(GatedAbmil):
 class Bottleneck(BareClam):
     """A gate that must shut out most patches learns which ones matter."""
 
-    regimen = Regimen(learning_rate=1e-4, weight_decay=1e-2, schedule=constant)
+    training_config = TrainingConfig(learning_rate=1e-4, weight_decay=1e-2, schedule=constant)
 
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)
         self.gate = nn.Linear(HIDDEN, 1)
 
-    def openness(self, features: Tensor) -> Tensor:
+    def gate_probabilities(self, features: Tensor) -> Tensor:
         return self.gate(self.project(features)).sigmoid()[:, 0]
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden = self.project(features)
         gate = self.gate(hidden)
         if self.training:
@@ -47,12 +47,13 @@ class Bottleneck(BareClam):
         else:
             kept = hidden[gate[:, 0].topk(min(_EVALUATED, len(hidden))).indices]
         return replace(
-            Reading.attending(self.attend(kept), self.classify(kept), hidden), side_attention=gate.sigmoid()
+            HeadOutput.attention_pooled(self.attend(kept), self.classify(kept), hidden),
+            auxiliary_attention=gate.sigmoid(),
         )
 
-    def loss(self, reading: Reading, label: int) -> Tensor:
-        assert reading.side_attention is not None
+    def loss(self, output: HeadOutput, label: int) -> Tensor:
+        assert output.auxiliary_attention is not None
         return (
-            0.7 * cross_entropy(reading.slide_logits, label)
-            + 0.1 * (reading.side_attention.mean() - _OPEN_SHARE) ** 2
+            0.7 * cross_entropy(output.slide_logits, label)
+            + 0.1 * (output.auxiliary_attention.mean() - _OPEN_SHARE) ** 2
         )

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from napari_hcft.models.heads.abmil import GatedAbmil
-from napari_hcft.models.heads.base import HIDDEN, GatedScores, Reading, cross_entropy
-from napari_hcft.models.regimen import Regimen, constant
+from napari_hcft.models.heads.base import HIDDEN, GatedScores, HeadOutput, cross_entropy
+from napari_hcft.models.training_config import TrainingConfig, constant
 from napari_hcft.settings import Task
 
 _EXTREMES = 8
@@ -13,7 +13,7 @@ _SLIDE_WEIGHT = 0.7
 
 
 class SingleBranchClam(GatedAbmil):
-    regimen = Regimen(learning_rate=1e-4, schedule=constant)
+    training_config = TrainingConfig(learning_rate=1e-4, schedule=constant)
 
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)
@@ -22,15 +22,15 @@ class SingleBranchClam(GatedAbmil):
     def attention(self) -> nn.Module:
         return GatedScores(256, dropout=self.dropout)
 
-    def loss(self, reading: Reading, label: int) -> Tensor:
+    def loss(self, output: HeadOutput, label: int) -> Tensor:
         """Each class also learns to tell its most attended patches from its least."""
-        slide_loss = cross_entropy(reading.slide_logits, label)
-        if not (count := min(_EXTREMES, len(reading.hidden) // 2)):
+        slide_loss = cross_entropy(output.slide_logits, label)
+        if not (count := min(_EXTREMES, len(output.hidden) // 2)):
             return slide_loss
 
         def judged(subject: int, *, largest: bool) -> Tensor:
-            patches = reading.log_attention[:, subject].topk(count, largest=largest).indices
-            return self.is_evidence[subject](self.drop(reading.hidden[patches]))
+            patches = output.log_attention[:, subject].topk(count, largest=largest).indices
+            return self.is_evidence[subject](self.drop(output.hidden[patches]))
 
         losses = [
             (cross_entropy(judged(label, largest=True), 1) + cross_entropy(judged(label, largest=False), 0))

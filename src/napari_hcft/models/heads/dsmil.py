@@ -5,15 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import Head, Reading, chunked
-from napari_hcft.models.regimen import Regimen, cosine
+from napari_hcft.models.heads.base import Head, HeadOutput, chunked
+from napari_hcft.models.training_config import TrainingConfig, cosine
 from napari_hcft.settings import Task
 
 _QUERY = 128
 
 
 class Dsmil(Head):
-    regimen = Regimen(
+    training_config = TrainingConfig(
         learning_rate=1e-4,
         weight_decay=1e-3,
         max_epochs=50,
@@ -29,17 +29,17 @@ class Dsmil(Head):
         self.query = nn.Sequential(nn.Linear(width, _QUERY), nn.ReLU(), nn.Linear(_QUERY, _QUERY), nn.Tanh())
         self.classify = nn.Linear(self.classes * width, self.classes)
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden = self.project(features)
         patch_logits, queries = self.classify_patches(hidden), chunked(self.query, hidden)
         critical = queries[patch_logits.argmax(0)]
         log_attention = (queries @ critical.T / _QUERY**0.5).float().log_softmax(0)
-        return Reading(
+        return HeadOutput(
             self.classify((log_attention.exp().T @ hidden).flatten()), log_attention, patch_logits, hidden
         )
 
-    def loss(self, reading: Reading, label: int) -> Tensor:
-        streams = torch.stack([reading.slide_logits, reading.patch_logits.amax(0)]).float()
+    def loss(self, output: HeadOutput, label: int) -> Tensor:
+        streams = torch.stack([output.slide_logits, output.patch_logits.amax(0)]).float()
         target = torch.zeros_like(streams)
         target[:, label] = 1
         return nn.functional.binary_cross_entropy_with_logits(streams, target)

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import HIDDEN, GatedScores, Head, Reading, cross_entropy, projection
-from napari_hcft.models.regimen import Regimen, stepped
+from napari_hcft.models.heads.base import HIDDEN, GatedScores, Head, HeadOutput, cross_entropy, projection
+from napari_hcft.models.training_config import TrainingConfig, stepped
 from napari_hcft.settings import Task
 
 _PSEUDO_BAGS = 4
@@ -16,7 +16,7 @@ _PSEUDO_BAGS = 4
 class Dtfd(Head):
     """Each pseudo-bag passes on its attention-weighted sum (AFS)."""
 
-    regimen = Regimen(
+    training_config = TrainingConfig(
         learning_rate=1e-4,
         weight_decay=1e-4,
         schedule=partial(stepped, at=(0.5,), factor=0.2),
@@ -34,7 +34,7 @@ class Dtfd(Head):
     def distil(self, hidden: Tensor, attention: Tensor) -> Tensor:
         return attention.T @ hidden
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden = self.project(features)
         scores, patch_logits = self.attend(hidden), self.classify(hidden)
         order = torch.randperm(
@@ -49,10 +49,10 @@ class Dtfd(Head):
             distilled = torch.cat(
                 [self.distil(hidden[rows], a) for a, rows in zip(attentions, pseudo_bags, strict=True)]
             )
-        second = Reading.attending(
+        second = HeadOutput.attention_pooled(
             self.second_tier["attend"](distilled), self.second_tier["classify"](distilled), distilled
         )
-        return Reading(
+        return HeadOutput(
             second.slide_logits,
             scores.log_softmax(0).expand_as(patch_logits),
             patch_logits,
@@ -60,9 +60,9 @@ class Dtfd(Head):
             first_tier,
         )
 
-    def loss(self, reading: Reading, label: int) -> Tensor:
-        assert reading.side_logits is not None
-        return cross_entropy(reading.side_logits, label) + cross_entropy(reading.slide_logits, label)
+    def loss(self, output: HeadOutput, label: int) -> Tensor:
+        assert output.auxiliary_logits is not None
+        return cross_entropy(output.auxiliary_logits, label) + cross_entropy(output.slide_logits, label)
 
     def clipped_together(self) -> Iterable[nn.Module]:
         return self.children()

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from napari_hcft.models.heads.base import HIDDEN, Dropout, Head, Reading, projection
-from napari_hcft.models.regimen import Regimen, constant
+from napari_hcft.models.heads.base import HIDDEN, Dropout, Head, HeadOutput, projection
+from napari_hcft.models.training_config import TrainingConfig, constant
 from napari_hcft.settings import Task
 
 
@@ -19,14 +19,15 @@ class MeanPooling(Head):
     def pool(self, patch_logits: Tensor) -> Tensor:
         return patch_logits.mean(0)
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden = self.project(features)
         logits = self.classify(hidden)
-        return Reading(self.pool(logits), torch.full_like(logits, -math.log(len(logits))), logits, hidden)
+        return HeadOutput(self.pool(logits), torch.full_like(logits, -math.log(len(logits))), logits, hidden)
 
 
 class MaxPooling(MeanPooling):
-    regimen = Regimen(learning_rate=1e-4, schedule=constant)  # At ten times this, it never learns.
+    # At ten times this, it never learns.
+    training_config = TrainingConfig(learning_rate=1e-4, schedule=constant)
 
     def pool(self, patch_logits: Tensor) -> Tensor:
         return patch_logits.amax(0)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, scaled_dot_product_attention
 
-from napari_hcft.models.heads.base import HIDDEN, Head, Reading, chunked, projection
-from napari_hcft.models.regimen import Regimen, constant, lookahead_radam
+from napari_hcft.models.heads.base import HIDDEN, Head, HeadOutput, chunked, projection
+from napari_hcft.models.training_config import TrainingConfig, constant, lookahead_radam
 from napari_hcft.settings import Task
 
 _HEADS, _HEAD_WIDTH, _LANDMARKS, _KERNEL = 8, 64, 256, 33
@@ -99,8 +99,10 @@ class _Position(nn.Module):
 
 
 class Transmil(Head):
-    bears_bfloat16 = False  # Its pseudo-inverse does not converge.
-    regimen = Regimen(learning_rate=2e-4, optimizer=lookahead_radam, schedule=constant, slides_per_step=2)
+    supports_bfloat16 = False  # Its pseudo-inverse does not converge.
+    training_config = TrainingConfig(
+        learning_rate=2e-4, optimizer=lookahead_radam, schedule=constant, slides_per_step=2
+    )
 
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)
@@ -109,11 +111,11 @@ class Transmil(Head):
         self.first, self.position, self.second = _Layer(), _Position(), _Layer()
         self.classify = nn.Sequential(nn.LayerNorm(HIDDEN), nn.Linear(HIDDEN, self.classes))
 
-    def forward(self, features: Tensor) -> Reading:
+    def forward(self, features: Tensor) -> HeadOutput:
         hidden, count = self.project(features), len(features)
         repeats = (math.isqrt(count - 1) + 1) ** 2 - count
         tokens = self.position(self.first(torch.cat([self.class_token, hidden, hidden[:repeats]])))
         with torch.no_grad():
             log_attention = self.second.class_attention(tokens, count)
         logits = chunked(self.classify, self.second(tokens)[: 1 + count])
-        return Reading(logits[0], log_attention.expand(-1, self.classes), logits[1:], hidden)
+        return HeadOutput(logits[0], log_attention.expand(-1, self.classes), logits[1:], hidden)

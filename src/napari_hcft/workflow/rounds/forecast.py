@@ -83,12 +83,12 @@ def _effort(patch_counts: dict[Split, list[int]], per_slide: Callable[..., int])
 def survey(state: State, *, device: str = "auto", progress: Reporter = silent) -> Survey:
     """Count the patches, and time a few steps with random weights. This loads torch."""
     from napari_hcft.models.device import choose_device
-    from napari_hcft.training.pace import measure_pace
+    from napari_hcft.training.timing import time_stages
 
     settings, chosen = state.settings, choose_device(device)
     roster = Roster(state, list(state.entries.values()), settings.patches, progress)
     roster.stop_if_depleted()
     counts = {split: [len(tiled) for tiled in roster.slides(split)] for split in Split}
     mean_bag = sum(map(len, roster.slides())) // len(roster.slides())
-    pace = measure_pace(settings, mean_bag, chosen)
+    pace = time_stages(settings, mean_bag, chosen)
     return Survey(str(chosen), counts, free_bytes=shutil.disk_usage(state.folder.path).free, **vars(pace))

@@ -24,7 +24,7 @@ from napari_hcft.store.model_file import read_spec, write_model
 from napari_hcft.store.rounds import Plan, Record, RoundFolder, Training, read_json, write_arrays, write_json
 from napari_hcft.store.selection import write_selection
 from napari_hcft.training.head import fit_head
-from napari_hcft.training.loop import Session
+from napari_hcft.training.loop import TrainingContext
 from napari_hcft.training.tuning import LabelledPatches, tune_encoder
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.review.review import Review
@@ -117,11 +117,11 @@ class RoundMaker:
         classifier.patch_classifier = tuned.patch_classifier
         return classifier
 
-    def _session(self, purpose: int, *inputs: object) -> Session:
+    def _context(self, purpose: int, *inputs: object) -> TrainingContext:
         """A checkpoint is named after what it was trained on, and so is never resumed on anything else."""
         digest = sha256(repr((purpose, inputs)).encode()).hexdigest()[:16]
         seed = (self._settings.seed, self._folder.number, purpose)
-        return Session(self._device, seed, self._folder.scratch / f"{digest}.pt", self._report)
+        return TrainingContext(self._device, seed, self._folder.scratch / f"{digest}.pt", self._report)
 
     def _encode(self, model: RoundModel) -> None:
         model.encode(self._roster, self._roster.slides(), self._report)
@@ -147,8 +147,8 @@ class RoundMaker:
             )
         parent = RoundModel.read(self._state, folder, self._machines)
         self._encode(parent)
-        session = self._session(_SELECTION, self._settings.head, list(self._roster.outcome.results))
-        write_selection(self._folder.selection, select(self._state, self._roster, parent, session))
+        context = self._context(_SELECTION, self._settings.head, list(self._roster.outcome.results))
+        write_selection(self._folder.selection, select(self._state, self._roster, parent, context))
 
     def _learn_quickly(self, folder: RoundFolder) -> None:
         """Cut short, a quick round learns again, since that is cheap and there may be new verdicts."""
@@ -205,8 +205,8 @@ class RoundMaker:
                 raise HcftError(
                     f"{self._folder.path}: no validation patch is left. Raise selection.base_count."
                 )
-            session = self._session(_TUNING, settings.tuning, patches.to_csv(index=False))
-            epochs = tune_encoder(classifier, training, validation, settings, session)
+            context = self._context(_TUNING, settings.tuning, patches.to_csv(index=False))
+            epochs = tune_encoder(classifier, training, validation, settings, context)
         write_model(self._tuned, classifier.spec, classifier.weights())
         self._note_tuning(
             Training(encoder_key=features_key(encoder, settings.patches), epochs=epochs), parts[0], review
@@ -222,11 +222,11 @@ class RoundMaker:
     def _fit_head(self, model: RoundModel) -> None:
         training, validation = (self._roster.slides(split) for split in (Split.TRAIN, Split.VAL))
         settings, classifier = self._settings.head, model.classifier
-        session = self._session(_HEAD, settings, model.encoder_key, list(self._roster.outcome.results))
+        context = self._context(_HEAD, settings, model.encoder_key, list(self._roster.outcome.results))
         sample = model.sample(training)
         classifier.note_typical(sample)
         self._folder.write_projection(Projection.fitted(sample))
-        fit = fit_head(classifier.head, model.bags(training), model.bags(validation), settings, session)
+        fit = fit_head(classifier.head, model.bags(training), model.bags(validation), settings, context)
         if fit.diagnostics:
             labels = np.array([bag.label for bag in model.bags(validation)])
             write_arrays(self._folder.cdne, labels=labels, **fit.diagnostics)

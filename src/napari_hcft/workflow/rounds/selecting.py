@@ -31,7 +31,7 @@ from napari_hcft.settings import Task
 from napari_hcft.store.selection import StoredSelection
 from napari_hcft.study_settings import Settings
 from napari_hcft.training.head import fit_gate
-from napari_hcft.training.loop import Session
+from napari_hcft.training.loop import TrainingContext
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.features.tiling import TiledSlide
 from napari_hcft.workflow.rounds.scoring import RoundModel
@@ -45,7 +45,7 @@ _MAX_MAPPED = 20_000
 _FALSE_SHARE_WEIGHT = 5  # Among kept positives, it varies far less than the share of suspect neighbours.
 
 
-def select(state: State, roster: Roster, parent: RoundModel, session: Session) -> StoredSelection:
+def select(state: State, roster: Roster, parent: RoundModel, context: TrainingContext) -> StoredSelection:
     settings, groups = state.settings, [roster.slides(split) for split in _SPLITS]
     # Each slide is read to take its confident patches, and then for each further step.
     passes = 2 + 2 * settings.selection.probe + settings.selection.ordinary
@@ -53,11 +53,11 @@ def select(state: State, roster: Roster, parent: RoundModel, session: Session) -
 
     def read(tiled: TiledSlide, rows: Rows) -> Floats:
         nonlocal reads
-        session.report(Progress(Stage.SELECT, reads, total))
+        context.report(Progress(Stage.SELECT, reads, total))
         reads += 1
         return parent.features(tiled.id, rows)
 
-    rank = _ranking(settings, roster, parent, session)
+    rank = _ranking(settings, roster, parent, context)
     scores = {tiled: parent.scores(tiled) for slides in groups for tiled in slides}
 
     def bag(tiled: TiledSlide) -> Bag:
@@ -85,11 +85,11 @@ def select(state: State, roster: Roster, parent: RoundModel, session: Session) -
         suspicion = neighbours + _FALSE_SHARE_WEIGHT * false_share * (selection.label != DROPPED)
         table = _table(selection, trained, slides, split, opinion, settings.task)
         tables.append(table.assign(doubt=suspicion, map_x=embedding[:, 0], map_y=embedding[:, 1]))
-    session.report(Progress(Stage.SELECT, total, total))
+    context.report(Progress(Stage.SELECT, total, total))
     return StoredSelection(pd.concat(tables, ignore_index=True), trained.first, trained.second)
 
 
-def _ranking(settings: Settings, roster: Roster, parent: RoundModel, session: Session) -> Ranking:
+def _ranking(settings: Settings, roster: Roster, parent: RoundModel, context: TrainingContext) -> Ranking:
     selection, iteration = settings.selection, parent.classifier.spec.tunings
 
     def hcft(tiled: TiledSlide, scores: Scores, label: int) -> tuple[np.ndarray, int]:
@@ -104,7 +104,7 @@ def _ranking(settings: Settings, roster: Roster, parent: RoundModel, session: Se
         return hcft if selection.method == "hcft" else bcl
     training, validation = (parent.bags(roster.slides(split)) for split in _SPLITS)
     openness = fit_gate(
-        parent.classifier.encoder.width, settings.task, training, validation, settings.head, session
+        parent.classifier.encoder.width, settings.task, training, validation, settings.head, context
     )
     return lambda tiled, scores, label: (
         openness(parent.classifier.head_input(parent.features(tiled.id))),

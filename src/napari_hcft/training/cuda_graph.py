@@ -15,7 +15,7 @@ class _Recording:
     gradients: dict[Tensor, Tensor | None]
 
 
-class Replayed:
+class GraphedLoss:
     """A loss that leaves its gradients in the model. It is recorded once for each size of batch."""
 
     def __init__(self, model: nn.Module, loss: Callable[..., Tensor]) -> None:
@@ -38,13 +38,13 @@ class Replayed:
 
     def _recorded(self, inputs: list[Tensor]) -> _Recording:
         graph = torch.cuda.CUDAGraph()
-        self._rehearse(inputs)
+        self._warm_up(inputs)
         with torch.cuda.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
             loss = self._loss(*inputs)
             loss.backward()
         return _Recording(graph, inputs, loss.detach(), {p: p.grad for p in self._model.parameters()})
 
-    def _rehearse(self, inputs: list[Tensor]) -> None:
+    def _warm_up(self, inputs: list[Tensor]) -> None:
         """cuDNN must choose its kernels first. That leaves no trace, so a resumed training ends alike."""
         statistics = {buffer: buffer.clone() for buffer in self._model.buffers()}
         self._stream.wait_stream(torch.cuda.current_stream())

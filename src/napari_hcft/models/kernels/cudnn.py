@@ -1,52 +1,15 @@
-"""A plain ResNet as a chain of convolutions with their batch norms folded in, for kernels that fuse more."""
+"""A plain ResNet on cuDNN's fused convolutions."""
 
-import re
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
 
 from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.kernels.folding import Convolution, fold, run_blocks
 from napari_hcft.models.stains import textures
 
-Values = TypeVar("Values")
-
 _HEADROOM = 50
-
-
-class Convolution(Protocol[Values]):
-    def __call__(self, inputs: Values, shortcut: Values | None = None) -> Values:
-        """`shortcut` is added before the ReLU."""
-
-
-Block = tuple[Sequence[Convolution[Values]], Callable[[Values], Values] | None]
-"""A residual block's convolutions, and the one on its shortcut."""
-
-
-def fold(network: nn.Module) -> tuple[nn.Conv2d, nn.Module, list[tuple[list[nn.Conv2d], nn.Conv2d | None]]]:
-    """A copy's first convolution, the pooling after it, and the blocks."""
-    parts = dict(fuse(network).named_modules())
-    blocks = [
-        (
-            [parts[f"{name}.conv{n}"] for n in (1, 2, 3) if f"{name}.conv{n}" in parts],
-            parts.get(f"{name}.downsample.0"),
-        )
-        for name in parts
-        if re.fullmatch(r"layer\d\.\d+", name)
-    ]
-    return parts["conv1"], parts["maxpool"], blocks
-
-
-def through(blocks: Sequence[Block[Values]], values: Values) -> Values:
-    for (*first, last), downsample in blocks:
-        shortcut = downsample(values) if downsample else values
-        for convolution in first:
-            values = convolution(values)
-        values = last(values, shortcut)
-    return values
 
 
 def suits_cudnn(encoder: Encoder) -> bool:
@@ -76,7 +39,7 @@ class CudnnResNet:
         self._blocks = [([_fused(each, dtype) for each in main], downsample) for main, downsample in blocks]
 
     def __call__(self, images: Tensor) -> Tensor:
-        return through(self._blocks, self._pool(self._stem(images))).mean((2, 3), dtype=torch.float32)
+        return run_blocks(self._blocks, self._pool(self._stem(images))).mean((2, 3), dtype=torch.float32)
 
 
 def _fused(folded: nn.Conv2d, dtype: torch.dtype) -> Convolution[Tensor]:

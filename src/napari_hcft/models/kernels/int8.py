@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.models.folded import fold, through
+from napari_hcft.models.kernels.cpu import has_vnni
+from napari_hcft.models.kernels.folding import fold, run_blocks
 from napari_hcft.models.stains import textures
 from napari_hcft.specs import EncoderSpec
 
@@ -28,7 +29,7 @@ def check_quantisable(spec: EncoderSpec) -> None:
 
 
 @dataclass(frozen=True)
-class _Bytes:
+class _Quantised:
     """Values are (data - zero) * step."""
 
     data: Tensor
@@ -43,12 +44,12 @@ class _Convolution:
         self._folded, self._relu = folded, relu
         self._geometry = (folded.stride, folded.padding, folded.dilation, folded.groups)
         # Without VNNI instructions, sums of two products must fit in 16 bits.
-        most = 127 if torch.cpu._is_vnni_supported() else 63
+        most = 127 if has_vnni() else 63
         self._steps = folded.weight.detach().abs().amax((1, 2, 3)).clamp_min(1e-12) / most
         self._zeros = torch.zeros(len(self._steps), dtype=torch.long)
         self._packed: dict[torch.Size, Tensor] = {}
 
-    def __call__(self, inputs: _Bytes, shortcut: _Bytes | None = None) -> _Bytes:
+    def __call__(self, inputs: _Quantised, shortcut: _Quantised | None = None) -> _Quantised:
         """`shortcut` is added before the ReLU, and is overwritten."""
         if inputs.data.is_floating_point():
             return self._calibrate(inputs, shortcut)
@@ -62,9 +63,9 @@ class _Convolution:
             data = convolve.binary(
                 *given, shortcut.data, *wanted, shortcut.step, shortcut.zero, "sum", 1.0, *activation
             )
-        return _Bytes(data, self._step, self._zero)
+        return _Quantised(data, self._step, self._zero)
 
-    def _packed_for(self, inputs: _Bytes) -> Tensor:
+    def _packed_for(self, inputs: _Quantised) -> Tensor:
         """The weights, laid out as the kernel for this size of image wants them."""
         if (shape := inputs.data.shape[1:]) not in self._packed:
             whole = (self._folded.weight / self._steps.view(-1, 1, 1, 1)).round().to(torch.int8)
@@ -73,7 +74,7 @@ class _Convolution:
             )
         return self._packed[shape]
 
-    def _calibrate(self, inputs: _Bytes, shortcut: _Bytes | None) -> _Bytes:
+    def _calibrate(self, inputs: _Quantised, shortcut: _Quantised | None) -> _Quantised:
         values = self._folded(inputs.data) + (shortcut.data if shortcut else 0)
         values = values.relu_() if self._relu else values
         low, high = (
@@ -81,7 +82,7 @@ class _Convolution:
         )
         self._step = (high - low) / 255
         self._zero = round(-low / self._step)
-        return _Bytes(values, self._step, self._zero)
+        return _Quantised(values, self._step, self._zero)
 
 
 class QuantisedResNet:
@@ -102,10 +103,10 @@ class QuantisedResNet:
         with torch.inference_mode():
             values = self._stem(encoder.normalised(textures()))
             self._step = _HEADROOM * float(values.max()) / 255
-            through(self._blocks, _Bytes(values, self._step))
+            run_blocks(self._blocks, _Quantised(values, self._step))
         self._stem.to(stem_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, images: Tensor) -> Tensor:
         data = self._stem(images).float().div_(self._step).add_(0.5).clamp_(max=255).to(torch.uint8)
-        last = through(self._blocks, _Bytes(data, self._step))
+        last = run_blocks(self._blocks, _Quantised(data, self._step))
         return last.data.float().mean((2, 3)) * last.step

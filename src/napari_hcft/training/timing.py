@@ -15,7 +15,7 @@ from napari_hcft.models.weights import find_preset
 from napari_hcft.progress import silent
 from napari_hcft.study_settings import Settings
 from napari_hcft.training.head import LabelledBag, fit_head
-from napari_hcft.training.loop import Session
+from napari_hcft.training.loop import TrainingContext
 from napari_hcft.training.tuning import LabelledPatches, tune_encoder
 
 _MAX_BAG = 20_000
@@ -23,7 +23,7 @@ _HEAD_STEPS = 6
 
 
 @dataclass(frozen=True)
-class MachinePace:
+class StageTimes:
     feature_bytes: int
     model_bytes: int
     encode_seconds: float
@@ -31,7 +31,7 @@ class MachinePace:
     head_seconds: float
 
 
-def measure_pace(settings: Settings, bag_size: int, device: Device) -> MachinePace:
+def time_stages(settings: Settings, bag_size: int, device: Device) -> StageTimes:
     with device.seeded(0):
         classifier = Classifier(settings.model_spec(find_preset(settings.encoder).spec, round=1))
     encoder, size, rng = classifier.encoder, settings.patches.size, np.random.default_rng(0)
@@ -44,15 +44,15 @@ def measure_pace(settings: Settings, bag_size: int, device: Device) -> MachinePa
     bags = [LabelledBag(0, lambda: features)] * _HEAD_STEPS
     extractor, once = Extractor(encoder, device), {"max_epochs": 1}
     with TemporaryDirectory() as scratch:
-        session = Session(device, (0,), Path(scratch) / "unused", silent)
+        context = TrainingContext(device, (0,), Path(scratch) / "unused", silent)
         tuning = settings.model_copy(update={"tuning": settings.tuning.model_copy(update=once)})
         head = settings.head.model_copy(update=once)
         encode_seconds = tune_seconds = 0.0
         if not encoder.spec.imported_from:
             encode_seconds = _timed(lambda: extractor(pixels))
-            tune_seconds = _timed(lambda: tune_encoder(classifier, patches, one_patch, tuning, session))
-        head_seconds = _timed(lambda: fit_head(classifier.head, bags, bags[:1], head, session))
-    return MachinePace(
+            tune_seconds = _timed(lambda: tune_encoder(classifier, patches, one_patch, tuning, context))
+        head_seconds = _timed(lambda: fit_head(classifier.head, bags, bags[:1], head, context))
+    return StageTimes(
         feature_bytes=features[0].nbytes,
         model_bytes=sum(array.nbytes for array in classifier.weights().values()),
         encode_seconds=encode_seconds / count,

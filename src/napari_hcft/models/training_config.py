@@ -61,7 +61,7 @@ def lookahead_radam(parameters: Any, **options: Any) -> torch.optim.Optimizer:
 
 
 @dataclass(frozen=True)
-class Regimen:
+class TrainingConfig:
     """The defaults are the HC-FT paper's, for its head."""
 
     learning_rate: float = 1e-3
@@ -79,7 +79,7 @@ class Regimen:
     keeps_last: bool = False
     """Whether the last epoch counts as the best, as in a schedule that cools down."""
 
-    def under(self, settings: BaseModel) -> Self:
+    def overridden_by(self, settings: BaseModel) -> Self:
         """With the values that the user has set in place of the authors'."""
         return replace(
             self, **{name: value for name, value in settings if value is not None and hasattr(self, name)}
