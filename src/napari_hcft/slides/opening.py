@@ -11,17 +11,22 @@ from tifffile import COMPRESSION, TiffFile
 
 from napari_hcft.errors import HcftError, SlideError
 from napari_hcft.files import PathLike
+from napari_hcft.slides.paths import PICTURE_SUFFIXES, main_file, scene_holder, slide_id
 from napari_hcft.slides.picture import PictureSlide
 from napari_hcft.slides.slide import Slide, believable
 from napari_hcft.slides.tiff import TiffSlide, check_whole
 from napari_hcft.slides.vendor import VendorSlide
 
-# Longer endings first, so that x.ome.tif is the slide x.
-SUFFIXES = (
-    *(".ome.tiff", ".ome.tif", ".tiff", ".tif", ".btf", ".svs"),
-    *(".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm"),
-)
-_PICTURES = (".png", ".jpg", ".jpeg")
+__all__ = [
+    "files_by_slide",
+    "find_slides",
+    "fingerprint",
+    "main_file",
+    "open_slide",
+    "scene_holder",
+    "slide_id",
+]
+
 _PLAIN_TIFF_VENDORS = (None, "aperio", "generic-tiff")
 _FINGERPRINT_BYTES = 2**16
 
@@ -36,7 +41,7 @@ def open_slide(path: PathLike, *, mpp: float | None = None, fallback_mpp: float 
         if given is not None and not believable(given):
             raise SlideError(path, f"{given} microns per pixel is not a believable pixel size.")
     try:
-        slide = _open(_main_file(path))
+        slide = _open(main_file(path))
     except SlideError:
         raise
     except Exception as error:  # A damaged header can make the readers raise almost anything.
@@ -47,7 +52,7 @@ def open_slide(path: PathLike, *, mpp: float | None = None, fallback_mpp: float 
 
 
 def _open(path: Path) -> Slide:
-    if path.suffix.lower() in _PICTURES:
+    if path.suffix.lower() in PICTURE_SUFFIXES:
         return PictureSlide(path)
     vendor = openslide.OpenSlide.detect_format(path)
     if vendor not in (*_PLAIN_TIFF_VENDORS, "philips"):
@@ -63,29 +68,6 @@ def _open(path: Path) -> Slide:
         return slide
 
 
-def _main_file(path: Path) -> Path:
-    if path.is_dir():
-        if not (parts := _dicom_files(path)):
-            raise SlideError(path, "is a folder, not a slide.")
-        return max(parts, key=lambda part: part.stat().st_size)
-    if not path.exists():
-        raise SlideError(path, "no such file.")
-    if not path.stat().st_size:
-        raise SlideError(path, "the file is empty.")
-    return path
-
-
-def _dicom_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*.[dD][cC][mM]"))
-
-
-def slide_id(name: str) -> str:
-    """A file's name without its slide ending. Other dots stay: a.b.svs is the slide a.b."""
-    return next(
-        (name[: -len(suffix)] for suffix in SUFFIXES + _PICTURES if name.lower().endswith(suffix)), name
-    )
-
-
 def find_slides(folder: Path) -> list[Path]:
     """The slides in a folder and those below it. A folder of DICOM files is one slide."""
     if not folder.is_dir():
@@ -99,12 +81,12 @@ def find_slides(folder: Path) -> list[Path]:
         files = [here / name for name in names if not name.startswith(".") and slide_id(name) != name]
         found += {here if file.suffix.lower() == ".dcm" else file for file in files}
     # Beside real slides, pictures are their thumbnails or masks.
-    return sorted([path for path in found if path.suffix.lower() not in _PICTURES] or found)
+    return sorted([path for path in found if path.suffix.lower() not in PICTURE_SUFFIXES] or found)
 
 
 def fingerprint(path: Path) -> str:
     """Tells a replaced slide from the same one copied elsewhere, without reading gigabytes."""
-    main = _main_file(path)
+    main = main_file(path)
     try:
         size = main.stat().st_size
         digest = sha256(str(size).encode())

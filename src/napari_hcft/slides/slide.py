@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from napari_hcft.errors import SlideError
+from napari_hcft.slides.profiles import to_srgb
 
 Pixels = NDArray[np.uint8]
 Coords = NDArray[np.int64]
@@ -71,6 +73,33 @@ class Slide(ABC):
     def shrinks(self, level: int) -> tuple[int, ...]:
         """The factors by which a level can be shrunk while it is decoded, for less than decoding it whole."""
         return (1,)
+
+    def icc_profile(self) -> bytes | None:
+        """The colour profile that the file holds, if any."""
+        return None
+
+    def for_display(self, pixels: Pixels) -> Pixels:
+        """This slide's pixels as a person should see them: in sRGB, through its ICC profile.
+
+        Parameters
+        ----------
+        pixels
+            Stored values, of any shape (..., 3), from one of the `read_` methods.
+
+        Returns
+        -------
+        numpy.ndarray
+            The same shape. If the slide has no profile, it is `pixels` itself.
+
+        Examples
+        --------
+        >>> picture = slide.for_display(slide.read_region(0, 0, 512, 512))
+        """
+        return to_srgb(pixels, self._profile)
+
+    @cached_property
+    def _profile(self) -> bytes | None:
+        return self.icc_profile()
 
     @abstractmethod
     def close(self) -> None: ...

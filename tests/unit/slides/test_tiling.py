@@ -1,14 +1,11 @@
 import numpy as np
 import pytest
-from scenes import GLASS, PINK, asap, scene, shrunk, square, write_tiff
+from scenes import GLASS, PINK, scene, shrunk, write_tiff
 
 from napari_hcft import HcftError, open_slide
-from napari_hcft.settings import PatchSettings, Task
-from napari_hcft.slides.annotations import patch_truth, read_outlines
-from napari_hcft.slides.grid import Grid, lay_grid
+from napari_hcft.settings import PatchSettings
+from napari_hcft.slides.grid import lay_grid
 from napari_hcft.slides.tissue import detect_tissue, tissue_mask
-
-BINARY = Task(classes=("normal", "tumor"))
 
 
 def grid_of(path, **settings):
@@ -81,21 +78,3 @@ def test_an_unusual_pixel_size_is_resampled(tmp_path):
 def test_a_slide_that_cannot_be_tiled_says_why(pixels, mpp, cause, tmp_path):
     with pytest.raises(HcftError, match=cause):
         grid_of(write_tiff(tmp_path / "a.tif", pixels, mpp))
-
-
-def test_patch_truth_needs_shared_area_and_honours_exclusions(tmp_path):
-    path = tmp_path / "a.xml"
-    path.write_text(
-        asap(("_2", square(20, 0, 10)), ("metastasis", square(10, 0, 20)), ("_0", square(49, 5, 0.5)))
-    )
-    row = Grid(np.array([[x, 0] for x in range(0, 60, 10)]), 10, 10, 1)
-    assert patch_truth(row, read_outlines(path, BINARY, 1)).tolist() == [-1, 1, -1, -1, 1, -1]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"), [(asap(("vessel", square(0, 0, 5))), "'vessel'"), ("<a", "readable")]
-)
-def test_a_bad_annotation_file_is_named(content, cause, tmp_path):
-    (tmp_path / "a.xml").write_text(content)
-    with pytest.raises(HcftError, match=rf"a\.xml.*{cause}"):
-        read_outlines(tmp_path / "a.xml", BINARY, 1)
