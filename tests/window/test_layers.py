@@ -1,5 +1,7 @@
 import json
+import time
 
+import dask.array as da
 import numpy as np
 import pytest
 import tifffile
@@ -10,18 +12,35 @@ from scenes import GLASS, scene, write_svs, write_tiff
 from napari_hcft import HcftError, open_slide
 from napari_hcft.gui.canvas import ANNOTATIONS, HEATMAP
 from napari_hcft.gui.layers import to_world
-from napari_hcft.gui.pyramid import LazyLevel, lazy_pyramid
+from napari_hcft.gui.pyramid import lazy_pyramid
 from napari_hcft.gui.reader import get_reader
 from napari_hcft.slides.grid import Grid
+from napari_hcft.slides.slide import Level
 
 
 def test_a_slide_opens_as_lazy_levels_with_a_true_scale(session, tmp_path):
     (layer,) = session.viewer.open(write_svs(tmp_path / "a.svs", scene(), mpp="0.25"), plugin="napari-hcft")
     assert layer.multiscale
-    assert all(isinstance(level, LazyLevel) for level in layer.data)
+    assert all(isinstance(level, da.Array) for level in layer.data)
     assert (tuple(layer.scale), str(layer.units[0])) == ((0.25, 0.25), "micrometer")
     assert session.viewer.canvas.overlays.scale_bar.visible
     assert "Jane" not in repr(layer.metadata)
+    assert not layer.cache  # napari's would take a quarter of the memory.
+
+
+def test_a_view_of_a_huge_slide_reads_only_its_chunks_and_reads_them_once(tmp_path, monkeypatch):
+    slide, boxes = open_slide(write_tiff(tmp_path / "a.tif", scene(), factors=(1,))), []
+    slide.levels = (Level(1_000_000, 1_000_000, 1),)  # Four million chunks, which must never be listed.
+    read = slide.read_reduced
+    monkeypatch.setattr(slide, "read_reduced", lambda *box, **how: boxes.append(box) or read(*box, **how))
+    started = time.process_time()
+    level = lazy_pyramid(slide)[0]
+    for _ in range(2):
+        view = np.asarray(level[:500, 100:700])
+        assert np.array_equal(view, scene()[:, 100:])
+        np.asarray(level[:512, :512])[:] = 0  # A program's own copy.
+    assert sorted(boxes) == [(0, 0, 512, 512), (512, 0, 512, 512)]
+    assert time.process_time() - started < 2
 
 
 def test_a_flat_slide_gets_small_levels(tmp_path):

@@ -39,14 +39,15 @@ def slide_layer(slide: Slide) -> tuple[list[Any], dict[str, Any], str]:
         "multiscale": True,
         "contrast_limits": (0, 255),
         "interpolation2d": "linear",
-        "cache": False,
+        "cache": False,  # The pyramid has a small cache of its own.
         "metadata": {SLIDE_KEY: slide},
     }
     return lazy_pyramid(slide), options | placement(slide), "image"
 
 
 def preload() -> None:
-    """What napari would load with the first layer, and hold the window for 0.4 s."""
+    """Load what the first layer needs. On the main thread, it would hold the window for 0.6 s."""
+    import_module("dask.array")
     import_module("scipy.ndimage")
     _units("µm")
 

@@ -1,96 +1,53 @@
-"""A slide as lazy arrays, one per level. Importing dask would take longer than the first picture."""
+"""A slide as lazy dask arrays, one per level."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import groupby, product
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING
+from uuid import uuid4
 
 import numpy as np
 
 from napari_hcft.slides.slide import Pixels, Slide
 
+if TYPE_CHECKING:
+    import dask.array as da
+
 _CHUNK = 512
-_CACHED_CHUNKS = 256  # 200 MB. napari's own cache would take a quarter of the machine's memory.
+_CACHED_CHUNKS = 256  # 200 MB. napari's own dask cache would take a quarter of the machine's memory.
 _MAX_COARSEST_SIDE = 2048
-_READERS = ThreadPoolExecutor(thread_name_prefix="hcft-tiles")
 
 
-@dataclass(frozen=True)
-class LazyLevel:
-    """A part of a level. Slicing gives a smaller part, and `numpy.asarray` reads it."""
+def lazy_pyramid(slide: Slide) -> list["da.Array"]:
+    """The stored levels, then shrunken ones until the last is small: napari loads the last one whole.
 
-    read: Callable[[int, int, int, int], Pixels]
-    rows: range
-    columns: range
-    dtype = np.dtype(np.uint8)
-    ndim = 3
+    Each level's graph is one symbolic layer, so making it and slicing it cost the same for any size of slide.
+    """
+    import dask.array as da  # Slow, so the docks import it in the background while their window opens.
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.rows), len(self.columns), 3
+    def size_of(level: int, factor: int) -> tuple[int, int]:
+        stored = slide.levels[level]
+        return math.ceil(stored.height / factor), math.ceil(stored.width / factor)
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    @lru_cache(_CACHED_CHUNKS)
+    def read_chunk(level: int, factor: int, block_id: tuple[int, ...]) -> Pixels:
+        height, width = size_of(level, factor)
+        top, left = block_id[0] * _CHUNK, block_id[1] * _CHUNK
+        box = (left, top, min(_CHUNK, width - left), min(_CHUNK, height - top))
+        pixels = slide.read_reduced(*box, level=level, factor=factor)
+        pixels.flags.writeable = False  # It is shared with whoever asks next.
+        return pixels
 
-    def __getitem__(self, key: Any) -> Any:
-        keys = list(np.index_exp[key])
-        at = next((index for index, each in enumerate(keys) if each is Ellipsis), len(keys))
-        keys[at : at + 1] = [slice(None)] * (3 - len(keys) + (at < len(keys)))
-        down, across = (
-            each if isinstance(each, slice) else slice(each, each + 1 or None) for each in keys[:2]
-        )
-        part = replace(self, rows=self.rows[down], columns=self.columns[across])
-        rest = (*(slice(None) if isinstance(each, slice) else 0 for each in keys[:2]), keys[2])
-        return (
-            part
-            if all(isinstance(each, slice) and each == slice(None) for each in rest)
-            else np.asarray(part)[rest]
+    def lazy_level(level: int, factor: int) -> da.Array:
+        return da.map_blocks(
+            lambda block_id: read_chunk(level, factor, block_id),
+            chunks=da.core.normalize_chunks((_CHUNK, _CHUNK, 3), (*size_of(level, factor), 3)),
+            meta=np.empty((0, 0, 0), np.uint8),
+            name=f"slide-{uuid4().hex}",
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        pixels = np.empty(self.shape, np.uint8)
-
-        def fill(pair: tuple[tuple[int, slice, slice], ...]) -> None:
-            (top, rows, chunk_rows), (left, columns, chunk_columns) = pair
-            pixels[rows, columns] = self.read(left, top, _CHUNK, _CHUNK)[chunk_rows, chunk_columns]
-
-        list(_READERS.map(fill, product(_pieces(self.rows), _pieces(self.columns))))
-        return pixels.astype(dtype or np.uint8, copy=False)
-
-
-def _pieces(places: range) -> list[tuple[int, slice, slice]]:
-    """Along one axis: each chunk's start, which of the places lie in it, and where in it they lie."""
-    pieces, done = [], 0
-    for chunk, run in groupby(places, lambda place: place // _CHUNK):
-        count, start = len(list(run)), chunk * _CHUNK
-        inside = places[done : done + count]
-        stop = inside.stop - start
-        pieces.append(
-            (
-                start,
-                slice(done, done + count),
-                slice(inside.start - start, stop if stop >= 0 else None, places.step),
-            )
-        )
-        done += count
-    return pieces
-
-
-def lazy_pyramid(slide: Slide) -> list[LazyLevel]:
-    """The stored levels, then shrunken ones until the last is small: napari loads the last one whole."""
-    read = lru_cache(_CACHED_CHUNKS)(slide.read_reduced)
-
-    def level(index: int, factor: int) -> LazyLevel:
-        stored = slide.levels[index]
-        rows, columns = (range(math.ceil(side / factor)) for side in (stored.height, stored.width))
-        return LazyLevel(partial(read, level=index, factor=factor), rows, columns)
-
-    levels, factor = [level(index, 1) for index in range(len(slide.levels))], 1
+    levels = [lazy_level(level, 1) for level in range(len(slide.levels))]
+    factor = 1
     while max(levels[-1].shape) > _MAX_COARSEST_SIDE or len(levels) < 2:
         factor *= 2
-        levels.append(level(len(slide.levels) - 1, factor))
+        levels.append(lazy_level(len(slide.levels) - 1, factor))
     return levels
