@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from napari.utils import resize_dask_cache
 from scenes import GLASS, scene, write_svs, write_tiff
 
 from napari_hcft import HcftError, open_slide
@@ -25,7 +26,7 @@ def test_a_slide_opens_as_lazy_levels_with_a_true_scale(session, tmp_path):
     assert (tuple(layer.scale), str(layer.units[0])) == ((0.25, 0.25), "micrometer")
     assert session.viewer.canvas.overlays.scale_bar.visible
     assert "Jane" not in repr(layer.metadata)
-    assert not layer.cache  # napari's would take a quarter of the memory.
+    assert resize_dask_cache().cache.total_bytes == 0  # napari's would take a quarter of the memory.
 
 
 def test_a_view_of_a_huge_slide_reads_only_its_chunks_and_reads_them_once(tmp_path, monkeypatch):
@@ -47,7 +48,7 @@ def test_a_flat_slide_gets_small_levels(tmp_path):
     pixels = scene(5000, 300)
     levels = lazy_pyramid(open_slide(write_tiff(tmp_path / "a.tif", pixels, factors=(1,))))
     assert [level.shape[1] for level in levels] == [5000, 2500, 1250]
-    assert np.array_equal(levels[0][100:290, 4000:4700:3], pixels[100:290, 4000:4700:3])
+    assert np.array_equal(np.asarray(levels[0][100:290, 4000:4700:3]), pixels[100:290, 4000:4700:3])
 
 
 def test_other_tiffs_are_left_to_other_readers_but_a_bad_slide_is_named(tmp_path):

@@ -119,9 +119,7 @@ class CompareDock(Dock):
             "encoders": listed(self.encoders.text()),
         }
         self._worker.start(
-            partial(
-                self.snapshot.study.compare, settings=settings, **counts, **names, **self.machines.values()
-            )
+            partial(self.study.compare, settings=settings, **counts, **names, **self.machines.values())
         )
 
     def _on_ended(self, ended: Ended) -> None:

@@ -12,8 +12,10 @@ from qtpy.QtWidgets import QDockWidget, QLayout, QScrollArea, QSizePolicy, QStac
 from napari_hcft.gui.background import Background
 from napari_hcft.gui.docks import frame_of, open_dock
 from napari_hcft.gui.parts import button, column, panel, row, scrolling, text
-from napari_hcft.gui.workbench import Snapshot, Workbench
+from napari_hcft.gui.workbench import Workbench
 from napari_hcft.store.finding import study_at
+from napari_hcft.workflow.snapshot import Snapshot
+from napari_hcft.workflow.study import Study
 
 _NO_STUDY = "No study is open.\n\nMake or open one in the Study dock, or drop a study's folder here."
 
@@ -53,6 +55,11 @@ class Dock(QWidget):
     def snapshot(self) -> Snapshot:
         assert self.bench.snapshot
         return self.bench.snapshot
+
+    @property
+    def study(self) -> Study:
+        assert self.bench.study
+        return self.bench.study
 
     def follow_study(self, signal: Any, show: Callable[[], None]) -> None:
         """Show the study that is open, and again at each of the workbench's `signal`."""

@@ -129,18 +129,18 @@ class ExportDock(Dock):
         )
         if self.round.count() != offered:
             self.round.setCurrentIndex(0)
-        self.patch_class.offer({"All": None} | {name: name for name in snapshot.state.settings.task.classes})
+        self.patch_class.offer({"All": None} | {name: name for name in snapshot.settings.task.classes})
         self.split.offer({"train and val" if self._of_patches else "All": None} | {s.value: s for s in Split})
         self._meaning.setText(_FORMATS[self.format.value][1])
         self._patch_filters.setVisible(self._of_patches)
         self._filters.setVisible(self.format.value != "report")
-        if not self.folder.path or self.folder.path.parent == snapshot.study.path / "exports":
+        if not self.folder.path or self.folder.path.parent == snapshot.path / "exports":
             self._suggest_folder()
         if self.in_front:
             self._recount()
 
     def _suggest_folder(self) -> None:
-        names = (self.snapshot.study.path / "exports" / f"{self.format.value}-{n}" for n in range(1, 10_000))
+        names = (self.snapshot.path / "exports" / f"{self.format.value}-{n}" for n in range(1, 10_000))
         self.folder.set_path(next(path for path in names if not path.exists()))
 
     def _filter(self) -> PatchFilter:
@@ -153,7 +153,7 @@ class ExportDock(Dock):
         return PatchFilter(sets, classes, clusters, splits, self.reviewed_only.isChecked())
 
     def _recount(self) -> None:
-        study, number, only = self.snapshot.study, self.round.value, self._filter()
+        study, number, only = self.study, self.round.value, self._filter()
         self.background.forget("count")
         self.export_button.setEnabled(not self._of_patches)
         if not self._of_patches:
@@ -184,7 +184,7 @@ class ExportDock(Dock):
         self.dismiss_problem()
         self.outcome.clear()
         self._open_button.hide()
-        study, pseudonyms = self.snapshot.study, self.pseudonyms.isChecked()
+        study, pseudonyms = self.study, self.pseudonyms.isChecked()
         if self.format.value == "report":
             self._worker.start(partial(study.report, out / "report.html", pseudonyms=pseudonyms))
         else:

@@ -33,7 +33,7 @@ def lazy_pyramid(slide: Slide) -> list["da.Array"]:
         height, width = size_of(level, factor)
         top, left = block_id[0] * _CHUNK, block_id[1] * _CHUNK
         box = (left, top, min(_CHUNK, width - left), min(_CHUNK, height - top))
-        pixels = slide.read_reduced(*box, level=level, factor=factor)
+        pixels = slide.for_display(slide.read_reduced(*box, level=level, factor=factor))
         pixels.flags.writeable = False  # It is shared with whoever asks next.
         return pixels
 

@@ -13,7 +13,7 @@ from qtpy.QtGui import QImage, QPixmap
 from napari_hcft.errors import HcftError
 from napari_hcft.gui.background import Background
 from napari_hcft.slides import Slide, open_slide
-from napari_hcft.workflow.state import State
+from napari_hcft.workflow.snapshot import Snapshot
 
 _SIDE = 128
 _MAX_KEPT = 1000
@@ -39,17 +39,17 @@ class Thumbnails(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.background = Background(self)
-        self._state: State | None = None
+        self._snapshot: Snapshot | None = None
         self._kept: OrderedDict[Subject, QPixmap] = OrderedDict()
         self._wanted: OrderedDict[Subject, None] = OrderedDict()
         self._open = lru_cache(_OPEN_SLIDES)(open_slide)
         self._soon = QTimer(self, singleShot=True, interval=0, timeout=self._fetch)
 
-    def use(self, state: State) -> None:
-        if not self._state or self._state.config.slides != state.config.slides:
+    def use(self, snapshot: Snapshot) -> None:
+        if not self._snapshot or self._snapshot.slide_folder != snapshot.slide_folder:
             self.background.forget("read")
             self._kept.clear()
-        self._state = state
+        self._snapshot = snapshot
 
     def get(self, subject: Subject) -> QPixmap | None:
         """The picture if it has been read; otherwise `arrived` follows. It is null if it cannot be read."""
@@ -70,8 +70,8 @@ class Thumbnails(QObject):
 
     def _slide(self, name: str) -> Slide:
         """A slide outside the study goes by its whole path."""
-        if self._state and name in self._state.entries:
-            return self._open(self._state.slide_path(name))
+        if self._snapshot and name in self._snapshot.slides:
+            return self._open(self._snapshot.slide_path(name))
         return self._open(name)
 
     def _on_read(self, pictures: dict[Subject, QImage]) -> None:
@@ -91,10 +91,9 @@ def _read(subjects: list[Subject], slide_named: Callable[[str], Slide]) -> dict[
             pictures[subject] = QImage(str(subject))
             continue
         try:
-            pixels = slide_named(subject.slide).read_patches(
-                [subject.x, subject.y], subject.span, min(_SIDE, subject.span)
-            )
-            pictures[subject] = as_image(pixels[0])
+            slide = slide_named(subject.slide)
+            (pixels,) = slide.read_patches([subject.x, subject.y], subject.span, min(_SIDE, subject.span))
+            pictures[subject] = as_image(slide.for_display(pixels))
         except HcftError:
             pictures[subject] = QImage()
     return pictures

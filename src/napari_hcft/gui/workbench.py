@@ -1,7 +1,6 @@
 """What the docks of one window share: the open study, the slide in view, and the running round."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import napari
 import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.errors import HcftError
 from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
@@ -17,37 +17,10 @@ from napari_hcft.gui.canvas import SLIDE, Canvas
 from napari_hcft.gui.layers import preload, slide_layer
 from napari_hcft.gui.thumbnails import Thumbnails
 from napari_hcft.slides import Slide
-from napari_hcft.store.rounds import SlidePrediction
-from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import Status
+from napari_hcft.workflow.snapshot import Snapshot
 from napari_hcft.workflow.study import Study
 
 _POLL_MILLISECONDS = 1500
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A study at one moment. The docks draw from this, and so never wait for the disk."""
-
-    study: Study
-    state: State
-    stamp: object
-    status: Status
-    predictions: dict[str, SlidePrediction]
-    """The best round's."""
-    selections: dict[int, int]
-    """The rounds that have selected patches, each with the time at which it did."""
-
-    @classmethod
-    def read(cls, path: Path) -> "Snapshot":
-        study = Study(path)
-        stamp = study.state.folder.stamp()
-        status, folder = study.status(), study.state.folder
-        predictions = {} if status.best_round is None else folder.round(status.best_round).read_predictions()
-        selections = {
-            number: folder.round(number).selection.stat().st_mtime_ns for number in study.selections()
-        }
-        return cls(study, study.state, stamp, status, predictions, selections)
 
 
 class Workbench(QObject):
@@ -64,7 +37,9 @@ class Workbench(QObject):
         super().__init__(window)
         self.viewer = viewer
         self.window = window
+        self.study: Study | None = None
         self.snapshot: Snapshot | None = None
+        """The docks draw from this, and so never wait for the disk."""
         self.slide_id: str | None = None
         """None if the slide in view is not one of the study's."""
         self.canvas = Canvas(viewer, self)
@@ -91,12 +66,12 @@ class Workbench(QObject):
         if any(worker.job for worker in self._workers):
             self.problem.emit("Work is running. Cancel it, or let it finish, before opening a study.")
         else:
-            self.background.run(lambda: Snapshot.read(path), self._on_opened)
+            self.background.run(partial(_read_study, path), self._on_opened)
 
     def run_rounds(self, **options: Any) -> None:
         """Start `Study.run` with these options."""
-        assert self.snapshot
-        self.rounds.start(partial(self.snapshot.study.run, **options), urgent=bool(options.get("quick")))
+        assert self.study
+        self.rounds.start(partial(self.study.run, **options), urgent=bool(options.get("quick")))
 
     def refresh(self) -> None:
         if known := self.snapshot:
@@ -112,8 +87,8 @@ class Workbench(QObject):
             self.problem.emit(ended.complaint)
 
     def show_slide(self, name: str, then: Callable[[], object] | None = None) -> None:
-        assert self.snapshot
-        state = self.snapshot.state
+        snapshot = self.snapshot
+        assert snapshot
         if name == self.slide_id and self.canvas.layer(SLIDE):
             self.background.forget("slide")
             if then:
@@ -121,7 +96,7 @@ class Workbench(QObject):
             return
 
         def prepare() -> tuple[Slide, Any]:
-            slide = state.open_slide(name)
+            slide = snapshot.open_slide(name)
             layer = slide_layer(slide)
             np.asarray(layer[0][-1])  # The first thing that napari reads.
             return slide, layer
@@ -138,44 +113,54 @@ class Workbench(QObject):
 
     def _if_changed(self, known: Snapshot) -> Snapshot | str | None:
         try:
-            return None if known.state.folder.stamp() == known.stamp else Snapshot.read(known.study.path)
+            return Study(known.path).snapshot() if known.has_changed() else None
         except FileNotFoundError:  # A round is being replaced; the next look will see the result.
             return None
         except HcftError as error:
             return str(error)
 
-    def _on_opened(self, snapshot: Snapshot) -> None:
+    def _on_opened(self, opened: tuple[Study, Snapshot]) -> None:
         self.slide_leaving.emit()
         self.background.forget("refresh")
         self.background.forget("slide")
-        self.snapshot, self.slide_id = snapshot, None
-        self.thumbnails.use(snapshot.state)
+        self.study, self.snapshot = opened
+        self.slide_id = None
+        self.thumbnails.use(self.snapshot)
         self.canvas.empty()
         self.slide_changed.emit()
         self.study_opened.emit()
         self.study_changed.emit()
-        # A slide with a lesion makes the better first picture.
-        self.show_slide(
-            max(snapshot.state.entries.values(), key=lambda e: (e.id in snapshot.predictions, e.label)).id
-        )
+        self.show_slide(_first_slide(self.snapshot))
 
     def _on_changed(self, news: Snapshot | str | None) -> None:
         if isinstance(news, str):
             if news != self._last_complaint:
                 self.problem.emit(news)
             self._last_complaint = news
-        elif news and self.snapshot and news.study.path == self.snapshot.study.path:
+        elif news and self.snapshot and news.path == self.snapshot.path:
             self.snapshot, self._last_complaint = news, ""
-            if self.slide_id not in news.state.entries:
+            if self.slide_id not in news.slides:
                 self.slide_id = None
-            self.thumbnails.use(news.state)
+            self.thumbnails.use(news)
             self.study_changed.emit()
 
     def _on_adopted(self, slide: Slide | None) -> None:
         self.slide_leaving.emit()
         self.slide_id = None
         if self.snapshot and slide:
-            state, path = self.snapshot.state, slide.path.resolve()
-            named = (entry.id for entry in state.entries.values() if entry.file.endswith(slide.path.name))
-            self.slide_id = next((name for name in named if state.slide_path(name).resolve() == path), None)
+            self.slide_id = self.snapshot.slide_at(slide.path)
         self.slide_changed.emit()
+
+
+def _read_study(path: Path) -> tuple[Study, Snapshot]:
+    study = Study(path)
+    return study, study.snapshot()
+
+
+def _first_slide(snapshot: Snapshot) -> str:
+    """A training slide, so that nobody sees a test slide unasked. One with a lesion is the better picture."""
+
+    def merit(entry: Entry) -> tuple[bool, bool, int]:
+        return entry.split == Split.TRAIN, entry.id in snapshot.calls, entry.label
+
+    return max(snapshot.slides.values(), key=merit).id

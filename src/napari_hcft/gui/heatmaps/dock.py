@@ -21,7 +21,6 @@ from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.settings import Task
 from napari_hcft.store.bags import ScoredSlide
-from napari_hcft.workflow.results.truth import Truth
 
 _TOP_PATCHES = 40
 _KINDS = {
@@ -174,12 +173,8 @@ class HeatmapsDock(Dock):
             self.model.select(self._other_model)
         self._on_model_chosen()
 
-    def _model_file(self) -> Path:
-        chosen = self.model.value
-        return chosen if isinstance(chosen, Path) else self.snapshot.state.folder.round(chosen).model
-
     def _load(self) -> None:
-        chosen, name = self.model.value, self.bench.slide_id
+        chosen = self.model.value
         if chosen != self._shown_model:
             self._other_model, self._shown_model = self._shown_model, chosen
         self._wants_live = False
@@ -195,23 +190,18 @@ class HeatmapsDock(Dock):
         elif not self.bench.canvas.slide:
             self.show_hint("Click a slide in the Study dock, or open any slide with File > Open.")
         else:
-            stored = (
-                self.snapshot.state.folder.round(chosen).scores(name)
-                if name and isinstance(chosen, int)
-                else None
-            )
-            self.source.load(self._model_file(), stored)
+            self.source.load(chosen)
 
     def _load_outlines(self) -> None:
         if not (self.bench.snapshot and (name := self.bench.slide_id) and self.outlines.isChecked()):
             self.background.forget("outlines")
             self.bench.canvas.clear(ANNOTATIONS)
             return
-        state = self.snapshot.state
-        task = state.settings.task
+        snapshot = self.snapshot
+        task = snapshot.settings.task
 
         def read() -> Outlines | None:
-            outlines = Truth(state).outlines(name) or {}
+            outlines = snapshot.outlines(name)
             # With one kind of lesion its colour would be lost on its own heatmap.
             colour = (lambda c: label_colour(task, c)) if len(task.lesions) > 1 else (lambda c: "#000000")
             return outlines_of(
@@ -230,7 +220,7 @@ class HeatmapsDock(Dock):
         assert self.bench.canvas.slide
         self._wants_live = False
         self._meter.wait("Loading the model…")
-        self.source.compute(self._model_file(), self.bench.canvas.slide.mpp or self.mpp.value())
+        self.source.compute(self.bench.canvas.slide.mpp or self.mpp.value())
 
     def _on_failed(self) -> None:
         if not (self.source.result or self.background.awaits("scores")):
@@ -249,8 +239,8 @@ class HeatmapsDock(Dock):
         task, scored = result.task, result.scored
         self.show_page(self._page)
         self._mpp_row.setVisible(not slide.mpp)
-        known = self.snapshot.state.entries[name] if name else None
-        labelled = f", labelled {self.snapshot.state.label_of(known)} ({known.split})" if known else ""
+        known = self.snapshot.slides[name] if name else None
+        labelled = f", labelled {self.snapshot.label_of(known.id)} ({known.split})" if known else ""
         self.title.setText(f"{name or slide.path.name}{labelled}")
         self.bars.show_probabilities(
             task, scored.scores.slide_probability if scored and result.whole else None

@@ -14,9 +14,9 @@ from napari_hcft.gui.workbench import Workbench
 from napari_hcft.metrics.scores import Scores
 from napari_hcft.progress import Progress
 from napari_hcft.settings import Task
-from napari_hcft.store.bags import ScoredSlide, read_scores
-from napari_hcft.store.model_file import read_spec
+from napari_hcft.store.bags import ScoredSlide
 from napari_hcft.workflow.inference.live import LiveRequest, score_live
+from napari_hcft.workflow.inference.prediction import load_model
 
 _REMEMBERED = 8
 _REDRAW_MILLISECONDS = 250
@@ -24,6 +24,7 @@ _REDRAW_MILLISECONDS = 250
 
 @dataclass(frozen=True)
 class Result:
+    model: Path
     task: Task
     scored: ScoredSlide | None = None
     """None while there are no scores."""
@@ -48,29 +49,39 @@ class ScoreSource(QObject):
         self.worker.message.connect(self._on_message)
         self.worker.ended.connect(self._on_ended)
 
-    def load(self, model: Path, stored: Path | None) -> None:
-        """Look for scores that exist already. `changed` follows."""
+    def load(self, source: int | Path) -> None:
+        """Look for the scores that a round, or a model file, has given already. `changed` follows."""
         self.forget()
-        slide = self._bench.canvas.slide
+        snapshot, name, slide = self._bench.snapshot, self._bench.slide_id, self._bench.canvas.slide
         assert slide
-        mask = self._bench.snapshot and self._bench.snapshot.state.painted.get(self._bench.slide_id or "")
 
         def read() -> tuple[object, Result]:
-            task, key = read_spec(model).task, (model, model.stat().st_mtime_ns, slide.path, mask)
-            scored = read_scores(stored) if stored and stored.exists() else self._remembered.get(key)
-            return key, Result(task, scored, whole=scored is not None)
+            scored = None
+            if isinstance(source, Path):
+                model = load_model(source)
+            else:
+                assert snapshot
+                model = snapshot.model(source)
+                scored = snapshot.scores(name, source) if name else None
+            revision = snapshot.revision(name) if snapshot and name else None
+            key = (model.path, model.path.stat().st_mtime_ns, slide.path, revision)
+            scored = scored or self._remembered.get(key)
+            return key, Result(model.path, model.spec.task, scored, whole=scored is not None)
 
         self._background.run(read, self._on_read, topic="scores")
 
-    def compute(self, model: Path, mpp: float | None) -> None:
-        bench = self._bench
-        assert bench.canvas.slide
-        member = (bench.snapshot.state, bench.slide_id) if bench.snapshot and bench.slide_id else None
+    def compute(self, mpp: float | None) -> None:
+        """Score the slide in view with the model that was loaded last, starting where the user looks."""
+        snapshot, name, canvas = self._bench.snapshot, self._bench.slide_id, self._bench.canvas
+        if not (self.result and canvas.slide):
+            return
         self._redraw.stop()
-        self.result, self._pieces = self.result and Result(self.result.task), []
-        self.worker.start(
-            partial(score_live, LiveRequest(model, bench.canvas.slide.path, mpp, bench.canvas.centre, member))
-        )
+        self.result, self._pieces = replace(self.result, scored=None, whole=False), []
+        if snapshot and name:
+            work = partial(snapshot.score_live, self.result.model, name, canvas.centre)
+        else:
+            work = partial(score_live, LiveRequest(self.result.model, canvas.slide.path, mpp, canvas.centre))
+        self.worker.start(work)
 
     def forget(self) -> None:
         self._background.forget("scores")

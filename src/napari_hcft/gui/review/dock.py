@@ -128,7 +128,7 @@ class ReviewDock(Dock):
 
     def _load(self) -> None:
         snapshot, number = self.snapshot, self.round.value
-        subject = (snapshot.study.path, number, snapshot.selections.get(number), snapshot.state.entries)
+        subject = (snapshot.path, number, snapshot.selections.get(number), snapshot.slides)
         if subject == self._loaded:
             return
         self._loaded, self.review = subject, None
@@ -138,7 +138,7 @@ class ReviewDock(Dock):
         self._show_on_slide()
         self.show_hint(_NO_SELECTION if number is None else "Loading the patches…")
         if number is not None:
-            self.background.run(partial(snapshot.study.review, number), self._on_loaded, topic="load")
+            self.background.run(partial(self.study.review, number), self._on_loaded, topic="load")
 
     def _on_loaded(self, review: Review) -> None:
         self.review, self.patches = review, review.patches

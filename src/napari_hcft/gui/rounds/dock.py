@@ -1,5 +1,3 @@
-from functools import partial
-
 import napari
 from qtpy.QtWidgets import QCheckBox, QLabel, QMessageBox, QSpinBox
 
@@ -28,7 +26,7 @@ from napari_hcft.gui.settings_form import SettingsForm
 from napari_hcft.progress import Progress, Stage, duration
 from napari_hcft.settings import merged, validated
 from napari_hcft.study_settings import Settings
-from napari_hcft.workflow.rounds.forecast import Survey, survey
+from napari_hcft.workflow.rounds.forecast import Survey
 
 _WHEN_SAVED = "Changes are saved when you start a round from this dock."
 
@@ -114,11 +112,11 @@ class RoundsDock(Dock):
             or self.snapshot.status.running
         ):
             return
-        state = self.snapshot.state
-        subject = (state.folder.path, state.settings.patches, state.settings.encoder, len(state.entries))
+        snapshot = self.snapshot
+        subject = (snapshot.path, snapshot.settings.patches, snapshot.settings.encoder, len(snapshot.slides))
         if subject != self._surveyed:
             self._surveyed, self._survey = subject, None
-            self._surveyor.start(partial(survey, state))
+            self._surveyor.start(snapshot.survey)
             self._update()
 
     def _on_surveyed(self, ended: Ended) -> None:
@@ -128,7 +126,7 @@ class RoundsDock(Dock):
         self._update()
 
     def _on_study_changed(self) -> None:
-        settings, status = self.snapshot.state.settings, self.snapshot.status
+        settings, status = self.snapshot.settings, self.snapshot.status
         self.show_page(self._page)
         if settings != self._settings_shown:
             self._settings_shown = settings
@@ -136,7 +134,7 @@ class RoundsDock(Dock):
         following = len(status.rounds)
         if following != self.last_round.minimum() or not self.bench.rounds.job:
             begun = self.bench.rounds.job or status.unfinished_round is not None
-            quick_rounds = 0 if self.snapshot.state.config.features else status.quick_rounds
+            quick_rounds = 0 if self.snapshot.imported else status.quick_rounds
             wanted = self.last_round.value() if begun else settings.rounds + quick_rounds
             self.last_round.setMinimum(following)
             self.last_round.setValue(wanted)
@@ -175,7 +173,7 @@ class RoundsDock(Dock):
             (self.start_button, idle),
             (self._options, idle),
             (self.cancel_button, ours),
-            (self.quick_button, idle and following > 0 and not self.snapshot.state.config.features),
+            (self.quick_button, idle and following > 0 and not self.snapshot.imported),
             (self.review_button, idle and status.awaiting_review),
             (self._outdated, bool(self._outdated.text())),
             (self.redo_button, idle and bool(self._outdated.text())),
@@ -189,7 +187,7 @@ class RoundsDock(Dock):
             return "Timing this machine…" if self._surveyor.job else ""
         try:
             settings = validated(
-                Settings, merged(self.snapshot.state.settings.model_dump(), self.form.values()), "Settings"
+                Settings, merged(self.snapshot.settings.model_dump(), self.form.values()), "Settings"
             )
         except HcftError as error:
             return str(error)
@@ -201,7 +199,7 @@ class RoundsDock(Dock):
         )
 
     def _start(self, **asked: object) -> None:
-        study, changes = self.snapshot.study, self.form.values()
+        study, changes = self.study, self.form.values()
         usual = {"rounds": self.last_round.value(), "review": self.stop_for_review.isChecked()}
         options = self.machines.values() | (asked if asked.get("quick") else usual | asked)
         self.dismiss_problem()

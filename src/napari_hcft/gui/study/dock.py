@@ -103,7 +103,7 @@ class StudyDock(Dock):
     def update_study(self, **changes: Any) -> None:
         self.dismiss_problem()
         self._meter.wait()
-        self._updater.start(partial(self.snapshot.study.update, **changes))
+        self._updater.start(partial(self.study.update, **changes))
 
     def _on_updated(self, ended: Ended) -> None:
         self._meter.hide()
@@ -144,13 +144,15 @@ class StudyDock(Dock):
 
     def _on_study_changed(self) -> None:
         snapshot = self.snapshot
-        state, best = snapshot.state, snapshot.status.best_round
+        best = snapshot.status.best_round
         source = "" if best is None else f" Predictions are from round {best}."
-        self.title.setText(snapshot.study.path.name)
-        self.summary.setText(f"{len(state.entries)} slides. {state.settings.task.summary}.{source}")
+        self.title.setText(snapshot.path.name)
+        self.summary.setText(f"{len(snapshot.slides)} slides. {snapshot.settings.task.summary}.{source}")
         self._next.setVisible(best is None)
         self.background.run(
-            lambda: [SlideRow.of(e, snapshot) for e in state.entries.values()], self.table.fill, topic="rows"
+            lambda: [SlideRow.of(e, snapshot) for e in snapshot.slides.values()],
+            self.table.fill,
+            topic="rows",
         )
 
     def _on_slide_changed(self) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtGui import QPainter
 from qtpy.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTableView
@@ -15,7 +14,7 @@ from napari_hcft.exchange.colours import label_colour
 from napari_hcft.gui.gallery import draw_thumbnail
 from napari_hcft.gui.parts import swatch, tip
 from napari_hcft.gui.thumbnails import Thumbnails
-from napari_hcft.gui.workbench import Snapshot
+from napari_hcft.workflow.snapshot import Snapshot
 
 _COLUMNS = {"": 46, "Slide": 0, "Label": 78, "Split": 46, "Prediction": 96, "Status": 62}
 _ROW_HEIGHT = 44
@@ -34,29 +33,25 @@ class SlideRow:
 
     @classmethod
     def of(cls, entry: Entry, snapshot: Snapshot) -> "SlideRow":
-        state, status = snapshot.state, snapshot.status
-        label, colours = state.label_of(entry), {2: label_colour(state.settings.task, entry.label)}
+        status, task = snapshot.status, snapshot.settings.task
+        label, colours = snapshot.label_of(entry.id), {2: label_colour(task, entry.label)}
         prediction, verdict, surprise = "", "ready", -1.0
-        if made := snapshot.predictions.get(entry.id):
-            task = status.rounds[status.best_round or 0].record.plan.settings.task
-            predicted = int(np.argmax(made.probability))
-            right, sureness = task.classes[predicted] == label, made.probability[predicted]
-            prediction, colours[4] = (
-                f"{task.classes[predicted]}\n{sureness:.0%}",
-                label_colour(task, predicted),
-            )
-            verdict, surprise = ("right", 1 - sureness) if right else ("wrong", 1 + sureness)
+        if call := snapshot.calls.get(entry.id):
+            predicted = max(call, key=call.__getitem__)
+            sureness = call[predicted]
+            prediction = f"{predicted}\n{sureness:.0%}"
+            if predicted in task.classes:  # An outdated round may have had other classes.
+                colours[4] = label_colour(task, task.classes.index(predicted))
+            verdict, surprise = ("right", 1 - sureness) if predicted == label else ("wrong", 1 + sureness)
         notes = [entry.id, f"Patient {entry.patient}"]
-        if entry.id in state.painted:
+        if entry.id in snapshot.painted:
             verdict += "\npainted"
         if entry.id in status.damage:
             verdict, notes = f"{verdict}\ndamaged", [*notes, status.damage[entry.id]]
         if entry.id in status.failures:
             verdict, notes = "left out", [*notes, status.failures[entry.id]]
         cells = ("", entry.id, label, str(entry.split), prediction, verdict)
-        return cls(
-            entry.id, state.folder.tissue.thumbnail(entry.id), cells, colours, surprise, "\n".join(notes)
-        )
+        return cls(entry.id, snapshot.thumbnail(entry.id), cells, colours, surprise, "\n".join(notes))
 
 
 def _in_natural_order(cell: str) -> str:

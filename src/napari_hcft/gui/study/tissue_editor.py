@@ -42,8 +42,7 @@ class TissueEditor(QWidget):
         bench.slide_changed.connect(self._close)
 
     def _open(self) -> None:
-        if self._bench.snapshot and (name := self._bench.slide_id):
-            study = self._bench.snapshot.study
+        if (study := self._bench.study) and (name := self._bench.slide_id):
             self._background.run(lambda: (study, name, study.tissue(name)), self._on_read, topic="tissue")
 
     def _on_read(self, editing: tuple[Study, str, Tissue]) -> None:
