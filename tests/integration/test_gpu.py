@@ -81,7 +81,7 @@ def test_replayed_steps_learn_what_plain_ones_do():
         ).cuda()
         batches = [torch.randn(size, 8, device="cuda") for size in (5, 5, 4, 5, 4, 4)]
     twin = deepcopy(plain)
-    graphed = GraphedLoss(twin, lambda batch: twin(batch).square().mean())
+    graphed = GraphedLoss(twin, lambda batch: twin(batch).square().mean(), choose_device())
     for model, step in ((plain, lambda batch: plain(batch).square().mean().backward()), (twin, graphed)):
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for batch in batches:

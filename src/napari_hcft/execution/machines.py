@@ -45,9 +45,9 @@ class Machines:
         if scheduler and (len(names) > 1 or names == ["all"]):
             raise HcftError("With a scheduler, start one worker per GPU, and leave the device at auto.")
         if names == ["all"]:
-            from napari_hcft.models.device import every_gpu
+            from napari_hcft.models.gpus import cuda_names
 
-            names = every_gpu() or ["auto"]
+            names = cuda_names() or ["auto"]
         machines = cls(names[0])
         with ExitStack() as stack:
             if scheduler:

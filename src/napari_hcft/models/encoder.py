@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save
 from timm.layers import SwiGLUPacked
 from timm.models import ResNet, group_parameters
 from torch import Tensor, nn
+from torchvision.transforms.v2 import InterpolationMode
+from torchvision.transforms.v2.functional import normalize, resize
 
 from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
@@ -62,13 +64,13 @@ class Encoder(nn.Module):
         if side != images.shape[-1]:
             # Only the CPU can resize bytes, and there it is several times faster.
             images = images if images.is_cpu else images.float()
-            mode = "bicubic" if self.spec.bicubic else "bilinear"
-            images = nn.functional.interpolate(images, (side, side), mode=mode, antialias=True)
+            mode = InterpolationMode.BICUBIC if self.spec.bicubic else InterpolationMode.BILINEAR
+            images = resize(images, [side, side], mode, antialias=True)
             images = images.clamp_(0, 255) if self.spec.bicubic else images  # It overshoots at edges.
         return images[..., margin : side - margin, margin : side - margin] / 255
 
     def normalised(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.deviation
+        return normalize(images, self.mean, self.deviation)
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.spec.appends_mean_token:

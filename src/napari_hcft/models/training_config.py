@@ -21,13 +21,18 @@ def constant(done: float, losses: Sequence[float]) -> float:
 
 
 def tenth_once_stalled(done: float, losses: Sequence[float]) -> float:
+    return 1 if _first_stall(losses) is None else 0.1
+
+
+def _first_stall(losses: Sequence[float]) -> int | None:
+    """The first epoch that ends a long run of them without a lower loss."""
     lowest_at = 0
-    for index, loss in enumerate(losses):
+    for epoch, loss in enumerate(losses):
         if loss < losses[lowest_at]:
-            lowest_at = index
-        elif index - lowest_at >= _STALLED_EPOCHS:
-            return 0.1
-    return 1
+            lowest_at = epoch
+        elif epoch - lowest_at >= _STALLED_EPOCHS:
+            return epoch
+    return None
 
 
 def cosine(done: float, losses: Sequence[float], *, floor: float = 0) -> float:
@@ -68,6 +73,8 @@ class TrainingConfig:
     weight_decay: float = 1e-5
     max_epochs: int = 200
     patience: int = 20
+    resets_patience: bool = True
+    """Whether patience starts anew when a stall lowers the rate."""
     optimizer: Callable[..., torch.optim.Optimizer] = partial(torch.optim.Adam, fused=True)  # noqa: RUF009
     schedule: Schedule = tenth_once_stalled
     slides_per_step: int = 1
@@ -81,6 +88,14 @@ class TrainingConfig:
 
     def overridden_by(self, settings: BaseModel) -> Self:
         """With the values that the user has set in place of the authors'."""
-        return replace(
-            self, **{name: value for name, value in settings if value is not None and hasattr(self, name)}
-        )
+        changes = {name: value for name, value in settings if value is not None and hasattr(self, name)}
+        if "patience" in changes:  # The setting promises a stop after just so many epochs.
+            changes["resets_patience"] = False
+        return replace(self, **changes)
+
+    def epoch_limit(self, best_epoch: int, validation_losses: Sequence[float]) -> int:
+        """How many epochs there will be in all, unless a better one comes."""
+        waiting_since = best_epoch
+        if self.resets_patience and self.schedule is tenth_once_stalled:
+            waiting_since = max(best_epoch, _first_stall(validation_losses) or 0)
+        return min(self.max_epochs, waiting_since + 1 + self.patience)

@@ -1,4 +1,7 @@
-"""Random changes that leave a patch's class alone, drawn per patch but applied to a whole batch at once."""
+"""Random changes that leave a patch's class alone, drawn per patch but applied to a whole batch at once.
+
+torchvision's random transforms draw once for a whole batch, and on the CPU, which a CUDA graph cannot replay.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,10 +9,9 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
+from torchvision.transforms.v2.functional import horizontal_flip, rgb_to_grayscale, vertical_flip
 
 from napari_hcft.models.stains import DAB, EOSIN, HAEMATOXYLIN
-
-_LUMA = (0.299, 0.587, 0.114)
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,13 @@ class Augmentation:
     """The logarithm of a factor on each stain's strength, and of another on them all."""
 
     def __call__(self, images: Tensor) -> Tensor:
-        images = self._moved(images) if self.degrees else _turned(images)
-        return self._recoloured(self._restained(images) if self.stain else images)
+        # In bfloat16, rotation would sample up to a pixel away from where it should.
+        with torch.autocast(images.device.type, enabled=False):
+            images = self._moved(images) if self.degrees else _turned(images)
+            return self._recoloured(self._restained(images) if self.stain else images)
 
     def _restained(self, images: Tensor) -> Tensor:
-        _, stains, unmixing = _constants(images.device)
+        stains, unmixing = _stain_matrices(images.device)
         strengths = (_uniform(images, self.stain, 3) + _uniform(images, self.stain, 1)).exp()
         mixing = unmixing @ strengths.diag_embed() @ stains + _uniform(images, self.stain / 4, 3, 3)
         pixels = images.permute(0, 2, 3, 1)
@@ -51,7 +55,7 @@ class Augmentation:
         reaches = (self.brightness_and_contrast, self.brightness_and_contrast, self.saturation)
         brightness, contrast, saturation = (1 + _uniform(images, reach, 1, 1, 1) for reach in reaches)
         images = (images * brightness).clamp_(0, 1)
-        grey = (images * _constants(images.device)[0]).sum(1, keepdim=True)
+        grey = rgb_to_grayscale(images)
         images = torch.lerp(grey, images, saturation)
         return torch.lerp(grey.mean((2, 3), keepdim=True), images, contrast).clamp_(0, 1)
 
@@ -62,14 +66,14 @@ GENTLE = Augmentation(degrees=180, brightness_and_contrast=0.2, cropped_area=0.3
 
 
 @cache
-def _constants(place: torch.device) -> list[Tensor]:
+def _stain_matrices(device: torch.device) -> tuple[Tensor, Tensor]:
     """Made once, since a copy to a GPU would stall every step."""
     stains = torch.tensor([HAEMATOXYLIN, EOSIN, DAB])
-    return [each.to(place) for each in (torch.tensor(_LUMA).view(3, 1, 1), stains, stains.inverse())]
+    return stains.to(device), stains.inverse().to(device)
 
 
 def _turned(images: Tensor) -> Tensor:
-    for change in (lambda x: x.flip(2), lambda x: x.flip(3), lambda x: x.mT):
+    for change in (vertical_flip, horizontal_flip, lambda each: each.mT):
         images = torch.where(_uniform(images, 1, 1, 1, 1) < 0, images, change(images))
     return images
 

@@ -1,13 +1,14 @@
 """Fitting any head to slide labels, one slide at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_hcft.metrics.classification import mean_auc
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.models.auxiliary import AuxiliaryLoss, Cdne
 from napari_hcft.models.device import Device
@@ -17,6 +18,7 @@ from napari_hcft.models.training_config import TrainingConfig, one_cycle
 from napari_hcft.progress import Epoch, Stage
 from napari_hcft.settings import HeadSettings, Task
 from napari_hcft.training.loop import ScheduledOptimizer, TrainingContext, TrainingPlan, train
+from napari_hcft.training.precision import training_device
 
 # Below this many patches, bfloat16 costs more in conversions than it saves.
 _LARGE_BAG = 512
@@ -80,13 +82,17 @@ def fit_head(
     settings: HeadSettings,
     context: TrainingContext,
 ) -> Fit:
-    device, config = context.device, head.training_config.overridden_by(settings)
+    device, config = context.device, _training_config(head, settings)
     with device.seeded(*context.seed, 0, 1):
         auxiliary = AuxiliaryLoss(head.hidden_width, head.task, settings)
     diagnostics = _CdneDiagnostics(auxiliary.cdne, config.max_epochs, len(validation))
     model = nn.ModuleList([head, auxiliary, diagnostics]).to(device.torch_device)
-
     cache = _BagCache(device)
+    if head.supports_bfloat16:
+        device = training_device(
+            device, type(head).__name__, head, lambda: _logits(head, cache.features(training[0])[:_LARGE_BAG])
+        )
+    validation_logits: list[Tensor] = []
 
     def precision(features: Tensor) -> torch.autocast:
         return device.mixed_precision(head.supports_bfloat16 and len(features) >= _LARGE_BAG)
@@ -103,25 +109,48 @@ def fit_head(
 
     def validation_loss(epoch: int) -> float:
         """Of the prediction alone, so that it means the same for every head and auxiliary loss."""
-        each = []
+        validation_logits.clear()
         for index, bag in enumerate(validation):
             with precision(features := cache.features(bag)):
                 output = head(features)
             diagnostics.record(epoch, index, output.hidden)
-            each.append(cross_entropy(output.slide_logits, bag.label))
-        return torch.stack(each).mean().item()
+            validation_logits.append(output.slide_logits)
+        losses = map(cross_entropy, validation_logits, [bag.label for bag in validation])
+        return torch.stack(list(losses)).mean().item()
+
+    def validation_auc() -> float:
+        probabilities = torch.stack(validation_logits).cpu().double().softmax(1).nan_to_num().numpy()
+        return (
+            mean_auc(np.array([bag.label for bag in validation]), probabilities, range(head.classes)) or 0.0
+        )
 
     statistics = [parameter for cdne in auxiliary.cdne for parameter in cdne.parameters(recurse=False)]
     weights = [parameter for parameter in model.parameters() if all(parameter is not s for s in statistics)]
     optimizers = [ScheduledOptimizer(weights, config, head.clipped_together())]
     if statistics:
         optimizers.append(ScheduledOptimizer(statistics, _CDNE_STATISTICS))
-    epochs = train(
-        TrainingPlan(Stage.HEAD, model, config, optimizers, len(training), losses, validation_loss), context
-    )
-    return Fit(
-        epochs, {name: values.cpu().numpy() for name, values in diagnostics.named_buffers() if statistics}
-    )
+    plan = TrainingPlan(Stage.HEAD, model, config, optimizers, len(training), losses, validation_loss)
+    if settings.auxiliary != "none":
+        plan = replace(plan, validation_auc=validation_auc)
+    epochs = train(plan, context)
+    if not statistics:
+        return Fit(epochs, {})
+    return Fit(epochs, {name: values.cpu().numpy() for name, values in diagnostics.named_buffers()})
+
+
+def _training_config(head: Head, settings: HeadSettings) -> TrainingConfig:
+    config = head.training_config.overridden_by(settings)
+    if settings.auxiliary == "none":
+        return config
+    # CDNE never stops early: the slide loss stands still until the negatives' centre has been learnt.
+    epochs = settings.max_epochs or head.cdne_epochs
+    return replace(config, max_epochs=epochs, patience=epochs)
+
+
+def _logits(head: Head, features: Tensor) -> Tensor:
+    """All that a head says of a bag. The patches' logits are sorted, since some heads reorder them."""
+    output = head(features)
+    return torch.cat([output.slide_logits.float(), output.patch_logits.float().flatten().sort().values])
 
 
 def fit_gate(

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
-from napari_hcft.models.device import Device
+from napari_hcft.models.device import Device, is_out_of_memory
 from napari_hcft.models.tensor_files import save_torch
 from napari_hcft.models.training_config import TrainingConfig
 from napari_hcft.progress import Epoch, Progress, Reporter, Stage
@@ -33,7 +32,7 @@ class TrainingContext:
 
 
 class ScheduledOptimizer:
-    """Some parameters, and the config that moves them."""
+    """An optimiser that follows a config's schedule."""
 
     def __init__(
         self, parameters: Iterable[nn.Parameter], config: TrainingConfig, parts: Iterable[nn.Module] = ()
@@ -49,8 +48,9 @@ class ScheduledOptimizer:
     def step(self, done: float, validation_losses: Sequence[float]) -> None:
         config = self._config
         self.optimizer.param_groups[0]["lr"] = config.learning_rate * config.schedule(done, validation_losses)
-        for part in self._parts if config.max_gradient_norm else ():
-            nn.utils.clip_grad_norm_(part.parameters(), config.max_gradient_norm or 0)
+        if config.max_gradient_norm:
+            for part in self._parts:
+                nn.utils.clip_grad_norm_(part.parameters(), config.max_gradient_norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
@@ -68,6 +68,8 @@ class TrainingPlan:
     """One epoch's `count` losses, drawing on torch's random state. A detached one has set the gradients."""
     validation_loss: Callable[[int], float]
     """Given the epoch's number."""
+    validation_auc: Callable[[], float] | None = None
+    """Of the epoch just validated. If given, it chooses the best epoch, and the loss only breaks ties."""
 
 
 def train(plan: TrainingPlan, context: TrainingContext) -> list[Epoch]:
@@ -81,9 +83,13 @@ def train(plan: TrainingPlan, context: TrainingContext) -> list[Epoch]:
     def best_epoch() -> int:
         if config.keeps_last or not epochs:
             return max(0, len(epochs) - 1)
-        return int(np.argmin([epoch.validation_loss for epoch in epochs]))
+        return max(range(len(epochs)), key=lambda index: (aucs[index], -epochs[index].validation_loss))
+
+    def epoch_limit() -> int:
+        return config.epoch_limit(best_epoch(), [epoch.validation_loss for epoch in epochs])
 
     epochs: list[Epoch] = []
+    aucs: list[float] = []
     best: dict[str, Tensor] = {}
     if context.checkpoint.exists():
         saved = torch.load(context.checkpoint, map_location="cpu", weights_only=True)
@@ -91,17 +97,21 @@ def train(plan: TrainingPlan, context: TrainingContext) -> list[Epoch]:
         for scheduled, state in zip(plan.optimizers, saved["optimizers"], strict=True):
             scheduled.optimizer.load_state_dict(state)
         epochs, best = [Epoch(*losses) for losses in saved["epochs"]], saved["best"]
+        aucs = saved.get("aucs", [0.0] * len(epochs))
     saved_at = time.monotonic()
-    while len(epochs) < (end := min(config.max_epochs, best_epoch() + 1 + config.patience)):
+    while len(epochs) < (end := epoch_limit()):
         try:
             with context.device.seeded(*context.seed, len(epochs)):
                 training_loss, average = _run_epoch(plan, context, tuple(epochs), end)
                 with _swapped(average), torch.no_grad():
                     model.eval()
                     epochs.append(Epoch(training_loss, plan.validation_loss(len(epochs))))
+                    aucs.append(plan.validation_auc() if plan.validation_auc else 0.0)
                     if best_epoch() == len(epochs) - 1:
                         best = weights()
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             # A smaller batch would be another training, so that choice is the user's.
             size = "head.max_patches" if plan.stage == Stage.HEAD else "tuning.batch_size (or wsi_ft_count)"
             raise HcftError(f"{plan.stage} ran out of GPU memory. Lower {size}, and run again.") from None
@@ -109,7 +119,7 @@ def train(plan: TrainingPlan, context: TrainingContext) -> list[Epoch]:
             raise HcftError(f"{plan.stage} diverged. Lower its learning rate in study.toml.")
         if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
             optimizers = [scheduled.optimizer.state_dict() for scheduled in plan.optimizers]
-            state = {"model": weights(), "best": best, "optimizers": optimizers}
+            state = {"model": weights(), "best": best, "optimizers": optimizers, "aucs": aucs}
             save_torch(context.checkpoint, state | {"epochs": [astuple(epoch) for epoch in epochs]})
             saved_at = time.monotonic()
     model.load_state_dict(best, strict=False)

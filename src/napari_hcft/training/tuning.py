@@ -20,6 +20,7 @@ from napari_hcft.study_settings import Settings
 from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.cuda_graph import GraphedLoss
 from napari_hcft.training.loop import ScheduledOptimizer, TrainingContext, TrainingPlan, train
+from napari_hcft.training.precision import training_device
 
 Rows = NDArray[np.intp]
 
@@ -46,6 +47,7 @@ _ONE_CYCLE = TrainingConfig(
     keeps_last=True,
 )
 _WATCHED_BATCHES = 10
+_CHECKED_PATCHES = 2
 _WSI_FT_HEAD_RATE = 1e-4
 
 
@@ -81,6 +83,7 @@ def tune_encoder(
         encoder.train_only_last(tuning.last_blocks)
     elif stages := tuning.last_stages if on_patches else 1:
         encoder.train_only_last(stages, stages=True)
+    context = _with_checked_precision(context, encoder, training)
     if classifier.patch_classifier is not None:
         objective = _on_patches(encoder, classifier.patch_classifier, config, tuning, context)
     else:
@@ -92,7 +95,7 @@ def tune_encoder(
     def validation_loss(epoch: int) -> float:
         batches = objective.batches(validation, False)
         if config.keeps_last:  # The loss decides nothing, and a sample is enough for its curve.
-            batches = batches[:: -(-len(batches) // _WATCHED_BATCHES)]
+            batches = batches[:: math.ceil(len(batches) / _WATCHED_BATCHES)]
         return float(np.mean([objective.loss(validation, batch).item() for batch in batches]))
 
     count = len(objective.batches(training, False))
@@ -113,18 +116,32 @@ class _Objective:
     loss: Callable[[LabelledPatches, Rows], Tensor]
 
 
+def _with_checked_precision(
+    context: TrainingContext, encoder: Encoder, patches: LabelledPatches
+) -> TrainingContext:
+    """Move the encoder to the device, and go on in float32 if it fails there in mixed precision."""
+    device, rows = context.device, np.arange(min(_CHECKED_PATCHES, len(patches)))
+    encoder.to(device.torch_device, memory_format=device.memory_format)  # type: ignore[call-overload]
+
+    def forward() -> Tensor:
+        images = encoder.images(device.upload(patches.pixels_of(rows)))
+        return encoder(images.contiguous(memory_format=device.memory_format))
+
+    return replace(context, device=training_device(device, encoder.spec.architecture, encoder, forward))
+
+
 def _encoded(
     encoder: Encoder, pixels: Tensor, augment: Augmentation | None, context: TrainingContext
 ) -> Tensor:
     images = encoder.images(pixels)
+    if augment:
+        images = augment(images)
     with context.device.mixed_precision():
-        return encoder(
-            (augment(images) if augment else images).contiguous(memory_format=torch.channels_last)
-        ).float()
+        return encoder(images.contiguous(memory_format=context.device.memory_format)).float()
 
 
 def _placed(encoder: Encoder, top: nn.Module, context: TrainingContext) -> nn.Module:
-    return nn.ModuleList([encoder, top]).to(context.device.torch_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.ModuleList([encoder, top.to(context.device.torch_device)])
 
 
 def _on_patches(
@@ -152,7 +169,7 @@ def _on_patches(
 
     # Not every network can be recorded, and the large ones would gain nothing.
     step = (
-        GraphedLoss(model, batch_loss)
+        GraphedLoss(model, batch_loss, context.device)
         if encoder.spec.is_plain_resnet and context.device.has_cudnn
         else batch_loss
     )

@@ -46,6 +46,8 @@ class HeadOutput:
 class Head(nn.Module):
     training_config: ClassVar[TrainingConfig] = TrainingConfig()
     """How its authors train it."""
+    cdne_epochs: ClassVar[int] = 100
+    """How long it trains with an auxiliary loss."""
     supports_bfloat16: ClassVar[bool] = True
 
     def __init__(self, width: int, task: Task) -> None:

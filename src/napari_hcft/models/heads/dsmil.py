@@ -20,6 +20,7 @@ class Dsmil(Head):
         optimizer=partial(torch.optim.Adam, betas=(0.5, 0.9), fused=True),
         schedule=partial(cosine, floor=0.05),
     )
+    cdne_epochs = 40
 
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)

@@ -22,6 +22,7 @@ class Dtfd(Head):
         schedule=partial(stepped, at=(0.5,), factor=0.2),
         max_gradient_norm=5,
     )
+    cdne_epochs = 200
 
     def __init__(self, width: int, task: Task) -> None:
         super().__init__(width, task)

@@ -4,6 +4,8 @@ Activation ranges are measured on drawn textures, so a slide's features never de
 """
 
 import platform
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 from napari_hcft.errors import HcftError
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.kernels.cpu import has_vnni
-from napari_hcft.models.kernels.folding import fold, run_blocks
+from napari_hcft.models.kernels.folding import Block, fold, run_blocks
 from napari_hcft.models.stains import textures
 from napari_hcft.specs import EncoderSpec
 
@@ -36,6 +38,9 @@ class _Quantised:
     step: float
     zero: int = 0
 
+    def values(self) -> Tensor:
+        return (self.data.float() - self.zero) * self.step
+
 
 class _Convolution:
     """Its first call is in float32, and measures the range of its output. Later ones are in integers."""
@@ -53,22 +58,36 @@ class _Convolution:
         """`shortcut` is added before the ReLU, and is overwritten."""
         if inputs.data.is_floating_point():
             return self._calibrate(inputs, shortcut)
+        return _Quantised(self._convolve(inputs, shortcut), self._step, self._zero)
+
+    def emulated(self, inputs: _Quantised, shortcut: _Quantised | None = None) -> _Quantised:
+        """The same rounding, without the integer kernels."""
+        weights = self._whole_weights() * self._steps.view(-1, 1, 1, 1)
+        values = torch.conv2d(inputs.values(), weights, self._folded.bias, *self._geometry)  # type: ignore[arg-type]
+        if shortcut is not None:
+            values += shortcut.values()
+        # After a ReLU the zero is 0, so the clamp is the ReLU too.
+        data = (values / self._step + self._zero).round_().clamp_(0, 255).to(torch.uint8)
+        return _Quantised(data, self._step, self._zero)
+
+    def _convolve(self, inputs: _Quantised, shortcut: _Quantised | None) -> Tensor:
         given = (inputs.data, inputs.step, inputs.zero, self._packed_for(inputs), self._steps, self._zeros)
         wanted = (self._folded.bias, *self._geometry, self._step, self._zero, None)
         activation = ("relu" if self._relu else "none", (), "")
         convolve = torch.ops.onednn.qconv2d_pointwise
         if shortcut is None:
-            data = convolve(*given, *wanted, *activation)
-        else:
-            data = convolve.binary(
-                *given, shortcut.data, *wanted, shortcut.step, shortcut.zero, "sum", 1.0, *activation
-            )
-        return _Quantised(data, self._step, self._zero)
+            return convolve(*given, *wanted, *activation)
+        return convolve.binary(
+            *given, shortcut.data, *wanted, shortcut.step, shortcut.zero, "sum", 1.0, *activation
+        )
+
+    def _whole_weights(self) -> Tensor:
+        return (self._folded.weight / self._steps.view(-1, 1, 1, 1)).round()
 
     def _packed_for(self, inputs: _Quantised) -> Tensor:
         """The weights, laid out as the kernel for this size of image wants them."""
         if (shape := inputs.data.shape[1:]) not in self._packed:
-            whole = (self._folded.weight / self._steps.view(-1, 1, 1, 1)).round().to(torch.int8)
+            whole = self._whole_weights().to(torch.int8)
             self._packed[shape] = torch.ops.onednn.qconv_prepack(
                 whole, self._steps, inputs.step, inputs.zero, *self._geometry, [_USUAL_BATCH, *shape]
             )
@@ -89,7 +108,6 @@ class QuantisedResNet:
     """Takes normalised images, as the network that it was made from does."""
 
     def __init__(self, encoder: Encoder, stem_dtype: torch.dtype) -> None:
-        check_quantisable(encoder.spec)
         stem, pool, blocks = fold(encoder.network)
         self._blocks = [
             (
@@ -104,9 +122,20 @@ class QuantisedResNet:
             values = self._stem(encoder.normalised(textures()))
             self._step = _HEADROOM * float(values.max()) / 255
             run_blocks(self._blocks, _Quantised(values, self._step))
-        self._stem.to(stem_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._fast_stem = deepcopy(self._stem).to(stem_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, images: Tensor) -> Tensor:
-        data = self._stem(images).float().div_(self._step).add_(0.5).clamp_(max=255).to(torch.uint8)
-        last = run_blocks(self._blocks, _Quantised(data, self._step))
+        return self._after_stem(self._fast_stem(images), self._blocks)
+
+    def emulated(self, images: Tensor) -> Tensor:
+        """The same features from ordinary float32 kernels, on any processor."""
+        blocks = [
+            ([each.emulated for each in main], downsample.emulated if downsample else None)
+            for main, downsample in self._blocks
+        ]
+        return self._after_stem(self._stem(images), blocks)
+
+    def _after_stem(self, values: Tensor, blocks: Sequence[Block[_Quantised]]) -> Tensor:
+        data = values.float().div_(self._step).add_(0.5).clamp_(max=255).to(torch.uint8)
+        last = run_blocks(blocks, _Quantised(data, self._step))
         return last.data.float().mean((2, 3)) * last.step
