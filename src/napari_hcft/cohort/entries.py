@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from napari_hcft.cohort.table import Row
+from napari_hcft.cohort.table import OtherColumns, Row
+from napari_hcft.cohort.vocabulary import marks_no_label, split_named
 from napari_hcft.errors import HcftError, did_you_mean
 from napari_hcft.settings import Task
 
@@ -17,11 +18,6 @@ class Split(StrEnum):
     TEST = "test"
 
 
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), Split.TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), Split.VAL),
-    **dict.fromkeys(("test", "testing"), Split.TEST),
-}
 _NORMAL_NAMES = {
     "0",
     "normal",
@@ -49,11 +45,13 @@ class Entry:
     """Overrides the file's own pixel size."""
     features: str = ""
     """Relative to the folder of imported features, if the study has one."""
+    others: OtherColumns = field(default=(), compare=False, repr=False)
+    """The table's other columns, as (heading, cell). They may name people, so no export has them."""
 
 
 def tcga_patient(slide: str) -> str:
     """The patient in a TCGA barcode, or nothing if the name holds none."""
-    barcode = re.search(r"TCGA-\w\w-\w{4}(?=-)", slide, re.I)
+    barcode = re.search(r"TCGA-\w\w-\w{4}(?![^\W_])", slide, re.I)
     return barcode[0] if barcode else ""
 
 
@@ -66,7 +64,8 @@ def parse_entry(row: Row, task: Task) -> Entry:
             f"{row.where}: the label '{row.label}' is none of the classes ({', '.join(task.classes)})."
             + did_you_mean(row.label, task.classes)
         )
-    if row.split and row.split.casefold() not in _SPLIT_NAMES:
+    split = split_named(row.split)
+    if row.split and not split:
         raise HcftError(f"{row.where}: the split '{row.split}' is not train, val or test.")
     try:
         mpp = float(row.mpp.replace(",", ".")) if row.mpp else None
@@ -77,10 +76,11 @@ def parse_entry(row: Row, task: Task) -> Entry:
         row.slide,
         row.patient or tcga_patient(row.slide) or row.slide,
         label,
-        _SPLIT_NAMES.get(row.split.casefold()),
+        Split(split) if split else None,
         row.file,
         mpp,
         row.features,
+        row.others,
     )
 
 
@@ -96,7 +96,7 @@ def class_names(rows: Iterable[Row]) -> list[str]:
     """The labels as first spelt, with one that plainly means normal in front."""
     spellings: dict[str, str] = {}
     for row in rows:
-        if row.label:
+        if row.label and not marks_no_label(row.label):
             spellings.setdefault(row.label.casefold(), row.label)
     return [spellings[key] for key in sorted(spellings, key=lambda key: (key not in _NORMAL_NAMES, key))]
 

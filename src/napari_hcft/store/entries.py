@@ -6,15 +6,19 @@ from pathlib import Path
 
 from napari_hcft.cohort.entries import Entry, parse_entry
 from napari_hcft.cohort.splits import patients_in_two_splits
-from napari_hcft.cohort.table import read_table
+from napari_hcft.cohort.table import STUDY_COLUMNS, Row, read_table
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.files import write_csv
 from napari_hcft.settings import Task
 
 
+def read_rows(path: Path) -> list[Row]:
+    return read_table(path, ragged=True).rows
+
+
 def read_entries(path: Path, task: Task) -> list[Entry]:
     entries, problems = [], []
-    for row in read_table(path):
+    for row in read_rows(path):
         try:
             if not (row.split and (row.file or row.features)):
                 raise HcftError(f"{row.where}: the slide '{row.slide}' needs a split and a file.")
@@ -33,5 +37,10 @@ def read_entries(path: Path, task: Task) -> list[Entry]:
 
 
 def write_entries(path: Path, entries: Sequence[Entry], task: Task) -> None:
-    rows = ((e.id, e.patient, task.classes[e.label], e.split, e.mpp, e.file, e.features) for e in entries)
-    write_csv(path, ("slide_id", "patient_id", "label", "split", "mpp", "file", "features"), rows)
+    headings = list(dict.fromkeys(heading for entry in entries for heading, _ in entry.others))
+    rows = []
+    for entry in entries:
+        label, others = task.classes[entry.label], dict(entry.others)
+        own = (entry.id, entry.patient, label, entry.split, entry.mpp, entry.file, entry.features)
+        rows.append((*own, *(others.get(heading, "") for heading in headings)))
+    write_csv(path, (*STUDY_COLUMNS, *headings), rows)

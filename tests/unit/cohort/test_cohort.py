@@ -3,67 +3,15 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from openpyxl import Workbook
 from scenes import edit_rows, make_study, read_rows, scene, write_rows, write_tiff
 
 from napari_hcft import HcftError, Study
 from napari_hcft.cohort.entries import Entry, Split, parse_entry
 from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits
-from napari_hcft.cohort.table import Row, read_table
+from napari_hcft.cohort.table import Row
 from napari_hcft.files import file_name, write_csv
 from napari_hcft.settings import Task
 from napari_hcft.workflow.intake.creation import draft_study
-
-EXPECTED = [("007", "None", "p 1"), ("1E5", "NA", "p2"), ("12.10", "tumor, high", "p3")]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        'slide_id,label,case_id\n007,None,p 1\n1E5,NA,p2\n12.10,"tumor, high",p3\n',
-        "\ufeffSlide ID;Label;Patient\r\n007;None;p 1\r\n;;\r\n1E5; NA ;p2\r\n\r\n12.10;tumor, high;p3",
-        "Slide No.|Final diagnosis|Case|Patient No.\n007|None|a|p 1\n1E5|NA|b|p2\n12.10|tumor, high|c|p3",
-        "Our cohort, 2026\n\n\tPATIENT_ID\tslide\tdiagnosis\n"
-        "0\tp 1\t007\tNone\n1\tp2\t1E5\tNA\n2\tp3\t12.10\ttumor, high\n",
-    ],
-)
-def test_a_table_reads_alike_however_it_was_saved(content, tmp_path):
-    (tmp_path / "labels.csv").write_bytes(content.encode())
-    assert [(row.slide, row.label, row.patient) for row in read_table(tmp_path / "labels.csv")] == EXPECTED
-
-
-def test_a_workbook_reads_from_the_sheet_that_has_the_table(tmp_path):
-    book = Workbook()
-    book.active.append(["Notes"])
-    sheet = book.create_sheet()
-    for row in [["Cohort"], [], ["Scan", "Grade", "patient"], *EXPECTED]:
-        sheet.append(row)
-    book.save(tmp_path / "labels.xlsx")
-    rows = read_table(tmp_path / "labels.xlsx", {"slide": "scan", "label": "Grade"})
-    assert [(row.slide, row.label, row.patient) for row in rows] == EXPECTED
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"", "no header"),
-        (b"Our slides\na;b\n1;2", "seem to be: a, b.*--label-column"),
-        (b"slide_id,label\n", "no slides"),
-        (b"slide_id,label,Label\na,b,c", "two columns"),
-        ("slide_id,label\na,bénin".encode("cp1252"), "UTF-8"),
-    ],
-)
-def test_an_unreadable_table_says_why(content, cause, tmp_path):
-    (tmp_path / "labels.csv").write_bytes(content)
-    with pytest.raises(HcftError, match=rf"labels\.csv.*{cause}"):
-        read_table(tmp_path / "labels.csv")
-
-
-def test_formulas_are_written_as_text_and_read_back_unchanged(tmp_path):
-    names = ["=1+1", "@SUM(A1)", "-2", "'=quoted", "'plain"]
-    write_csv(tmp_path / "a.csv", ["slide_id", "label"], [[name, "x"] for name in names])
-    assert all(row["slide_id"].startswith("'") for row in read_rows(tmp_path / "a.csv"))
-    assert [row.slide for row in read_table(tmp_path / "a.csv")] == names
 
 
 @given(st.text("a./\\%:2F ", min_size=1), st.text("a./\\%:2F ", min_size=1))

@@ -1,14 +1,15 @@
 """Making a new study."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from napari_hcft.cohort.entries import grouped
-from napari_hcft.cohort.splits import patients_in_two_splits
-from napari_hcft.cohort.table import Row, read_splits, read_table
-from napari_hcft.errors import HcftError, bulleted
+from napari_hcft.cohort.split_files import read_splits
+from napari_hcft.cohort.table import Row, Table, read_table
+from napari_hcft.cohort.vocabulary import marks_no_label, marks_no_value
+from napari_hcft.errors import HcftError, bulleted, some_of
 from napari_hcft.files import PathLike
 from napari_hcft.models.presets import PRESETS
 from napari_hcft.progress import Reporter, silent
@@ -18,9 +19,13 @@ from napari_hcft.store.entries import write_entries
 from napari_hcft.store.folder import StudyFolder
 from napari_hcft.study_settings import RECIPES, Settings
 from napari_hcft.workflow.features.importing import common_settings
-from napari_hcft.workflow.intake.checks import Intake, choose_task, row_key, take_in
+from napari_hcft.workflow.intake.checks import choose_task, take_in
 from napari_hcft.workflow.intake.datasets import DATASETS
+from napari_hcft.workflow.intake.findings import Intake
+from napari_hcft.workflow.intake.leaks import with_patients
+from napari_hcft.workflow.intake.matching import Files, match_rows, name_key
 from napari_hcft.workflow.intake.preparing import prepare_tissue, take_masks
+from napari_hcft.workflow.intake.updating import updated_rows
 from napari_hcft.workflow.state import State
 
 
@@ -33,6 +38,8 @@ class Draft:
     intake: Intake
     masks: Path | None = None
     replaces: bool = False
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The old id of each slide that has a new one."""
 
     def write(self, path: Path, *, skip_unusable: bool, progress: Reporter) -> None:
         """Write the study and find its tissue."""
@@ -44,6 +51,9 @@ class Draft:
         if not self.replaces:
             check_vacant(path)
         state = State(folder, self.config, {entry.id: entry for entry in intake.entries})
+        for slide, old_id in self.renamed.items():
+            if painted := folder.tissue.read_painted(old_id):
+                folder.tissue.write_painted(slide, painted)
         if self.masks:
             take_masks(state, self.masks, progress)
         write_entries(folder.entries, intake.entries, intake.task)
@@ -99,9 +109,10 @@ def draft_study(
     folder, values = _whole(slides), RECIPES[recipe]
     unannotated: tuple[str, ...] = ()
     if labels and not dataset:
-        source, rows = Path(labels), read_table(Path(labels), columns)
+        source, table = Path(labels), read_table(Path(labels), columns)
     elif dataset and folder and not labels and (known := DATASETS.get(dataset)):
-        source, rows, values = folder, known.read_rows(folder), merged(values, known.settings)
+        source, table = folder, Table(known.read_rows(folder))
+        values = merged(values, known.settings)
         if not classes:
             classes, groups, task = known.classes, known.groups, known.kind
         annotations, unannotated = (
@@ -110,12 +121,26 @@ def draft_study(
         )
     else:
         raise HcftError(f"Give either a table with --labels, or one of {', '.join(DATASETS)} with --dataset.")
-    rows, values = grouped(_with_splits(rows, splits), groups or {}), merged(values, settings or {})
+    if splits:
+        table = _with_splits(table, Path(splits))
+    rows = grouped(table, groups or {})
+    values = merged(values, settings or {})
     values["task"] = choose_task(source, rows, classes or _covering(groups or {}, rows), task, normal)
     values["encoder"] = {} if features else _located(values.get("encoder", {}))
     chosen = validated(Settings, values, "Settings")
-    config = Config(chosen, folder, _whole(features), _whole(annotations), None, unannotated, groups or {})
-    intake = take_in(rows, config, slide_mpp, progress)
+    config = Config(
+        chosen,
+        folder,
+        _whole(features),
+        _whole(annotations),
+        unannotated=unannotated,
+        groups=groups or {},
+        columns=table.columns,
+    )
+    intake = Intake(chosen.task, notes=list(table.notes))
+    names_patients = any(not marks_no_value(row.patient) for row in rows)
+    rows = match_rows(intake, replace(table, rows=rows), Files.of(config))
+    take_in(intake, with_patients(intake, rows, required=names_patients), config, slide_mpp, progress)
     if config.features and intake.entries:
         files = {config.features / entry.features: entry.mpp for entry in intake.entries}
         values = merged(values, common_settings(files, chosen.patches))
@@ -142,31 +167,24 @@ def draft_update(
     given = {"slides": slides, "features": features, "annotations": annotations}
     folders: dict[str, Any] = {name: _whole(folder) for name, folder in given.items() if folder}
     config = replace(state.config, **folders)
-    known = {row_key(row): row for row in read_table(state.folder.entries)}
-    rows = []
-    for row in grouped(read_table(Path(labels), columns), config.groups) if labels else ():
-        old = known.get(row_key(row), row)
-        rows.append(
-            replace(
-                row, patient=row.patient or old.patient, split=row.split or old.split, mpp=row.mpp or old.mpp
-            )
-        )
-    listed = set(map(row_key, rows))
-    table = state.folder.entries.name if labels else ""
-    rows += [replace(row, table=table) for key, row in known.items() if key not in listed]
-    source = Path(labels) if labels else state.folder.entries
-    intake = take_in(rows, config, slide_mpp, progress)
-    if (moved := features or slides) and not any(entry.id in state.entries for entry in intake.entries):
+    intake, table = Intake(config.settings.task), None
+    if labels:
+        table = read_table(Path(labels), columns, remembered=config.columns)
+        table = replace(table, rows=grouped(table, config.groups))
+        config = replace(config, columns={**config.columns, **table.columns})
+        intake.notes += table.notes
+    rows, renamed = updated_rows(intake, state, Files.of(config), table)
+    earlier = dict(state.entries)
+    for slide, old_id in renamed.items():
+        earlier[slide] = replace(earlier.pop(old_id), id=slide)
+    if (moved := features or slides) and not any(row.slide in earlier for row in rows):
         raise HcftError(
             f"{moved}: holds none of the study's slides. A study has one folder for them all, "
             f"so put new ones in or below {state.config.features or state.config.slides}."
         )
-    # A slide whose new row is unusable keeps its old one, and with it its split.
-    intake.entries = list((state.entries | {entry.id: entry for entry in intake.entries}).values())
-    intake.blockers += [
-        problem for problem in patients_in_two_splits(intake.entries) if problem not in intake.blockers
-    ]
-    return Draft(source, config, intake, _whole(masks), replaces=True)
+    take_in(intake, rows, config, slide_mpp, progress, earlier)
+    source = Path(labels) if labels else state.folder.entries
+    return Draft(source, config, intake, _whole(masks), replaces=True, renamed=renamed)
 
 
 def _whole(folder: PathLike | None) -> Path | None:
@@ -175,21 +193,26 @@ def _whole(folder: PathLike | None) -> Path | None:
     return Path(folder).resolve() if folder else None
 
 
-def _with_splits(rows: list[Row], splits: PathLike | None) -> list[Row]:
+def _with_splits(table: Table, splits: Path) -> Table:
     """CLAM's split files leave some slides out on purpose."""
-    if not splits:
-        return rows
-    split_of = {row_key(Row(0, slide, "")): split for slide, split in read_splits(Path(splits)).items()}
-    if unknown := sorted(split_of.keys() - set(map(row_key, rows))):
+    split_of = {name_key(slide): split for slide, split in read_splits(splits).items()}
+    if unknown := sorted(split_of.keys() - {name_key(row.slide) for row in table}):
         raise HcftError(
             f"{splits}: names {len(unknown)} slide(s) that have no label, such as '{unknown[0]}'."
         )
-    return [replace(row, split=split_of[row_key(row)]) for row in rows if row_key(row) in split_of]
+    rows = [replace(row, split=split) for row in table if (split := split_of.get(name_key(row.slide)))]
+    notes = list(table.notes)
+    if any(row.split for row in table):
+        notes.append(f"The splits in {splits.name} replace the table's own.")
+    if left_out := [row.slide for row in table if name_key(row.slide) not in split_of]:
+        notes.append(f"In no split of {splits.name}, and left out: {some_of(left_out)}.")
+    return replace(table, rows=rows, notes=notes)
 
 
 def _covering(groups: Mapping[str, Sequence[str]], rows: Sequence[Row]) -> list[str]:
     """Groups give the order of the classes, if they take in every label."""
-    return list(groups) if all(row.label in groups for row in rows if row.label) else []
+    labels = {row.label for row in rows if row.label and not marks_no_label(row.label)}
+    return list(groups) if labels <= groups.keys() else []
 
 
 def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:
