@@ -1,18 +1,14 @@
-"""Running a function in a process of its own, so that a window stays live whatever befalls the work.
-
-`multiprocessing` is not used because it runs the user's main script again in the child.
-"""
+"""Running a function in a process of its own, so that a window stays live whatever befalls the work."""
 
 import logging
 import os
 import pickle
-import subprocess
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from typing import Any
@@ -20,10 +16,10 @@ from typing import Any
 import psutil
 
 from napari_hcft.errors import HcftError
+from napari_hcft.execution.pipes import Channel, ChildProcess, PipeClosedError
 from napari_hcft.progress import Progress
 
 _SECONDS_BETWEEN_PROGRESS = 0.1
-_COMMAND = "from napari_hcft.execution.jobs import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -49,11 +45,10 @@ class Job:
     def __init__(
         self, work: Callable[..., Any], listen: Callable[[Any], None], *, urgent: bool = False
     ) -> None:
-        request = pickle.dumps((work, urgent))
+        request = pickle.dumps((work, urgent))  # Here, so that the caller hears if it cannot be pickled.
         self._cancelled = False
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _COMMAND], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+        self._request_sent = threading.Event()
+        self._process = ChildProcess(serve)
         threading.Thread(target=self._relay, args=(request, listen), daemon=True).start()
 
     @property
@@ -62,10 +57,9 @@ class Job:
 
     def tell(self, message: object) -> None:
         """From now on, `progress` returns this to `work`."""
-        with suppress(OSError, ValueError):  # The job has just ended.
-            assert self._process.stdin
-            pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
+        self._request_sent.wait()
+        with suppress(PipeClosedError):  # The job has just ended.
+            self._process.send(message)
 
     def cancel(self) -> None:
         """Stop at once. This is safe, since every file is written whole or not at all."""
@@ -74,25 +68,21 @@ class Job:
 
     def _relay(self, request: bytes, listen: Callable[[Any], None]) -> None:
         ended = None
-        with suppress(EOFError, OSError, pickle.UnpicklingError), self._process as process:
-            assert process.stdin
-            assert process.stdout
-            process.stdin.write(request)
-            process.stdin.flush()
-            while not isinstance(message := pickle.load(process.stdout), Ended):
+        with suppress(PipeClosedError), closing(self._process):
+            try:
+                self._process.send(request)
+            finally:
+                self._request_sent.set()
+            while not isinstance(message := self._process.receive(), Ended):
                 listen(message)
             ended = message
         died = "The worker was stopped from outside, perhaps for lack of memory. Finished work is saved."
         listen(ended or (Ended(cancelled=True) if self._cancelled else Ended(error=died)))
 
 
-def serve() -> None:
+def serve(parent: Channel) -> None:
     """The child's side. It ends as soon as the parent is gone."""
-    channel = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints must not enter the channel.
-    inbox = os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # On Windows, a read pending on stdin blocks imports.
-    work, urgent = pickle.load(inbox)
+    work, urgent = pickle.loads(parent.receive())
     if not urgent:
         if sys.platform == "win32":
             psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
@@ -102,22 +92,18 @@ def serve() -> None:
 
     def listen() -> None:
         nonlocal told
-        with suppress(EOFError):
+        with suppress(PipeClosedError):
             while True:
-                told = pickle.load(inbox)
+                told = parent.receive()
         os._exit(0)
-
-    def send(message: object) -> None:
-        pickle.dump(message, channel)
-        channel.flush()
 
     def report(news: object) -> object:
         nonlocal sent_at
         if not isinstance(news, Progress) or news.finished:
-            send(news)
+            parent.send(news)
         elif time.monotonic() - sent_at > _SECONDS_BETWEEN_PROGRESS:
             sent_at = time.monotonic()
-            send(news)
+            parent.send(news)
         return told
 
     threading.Thread(target=listen).start()
@@ -125,11 +111,15 @@ def serve() -> None:
     logging.getLogger("napari_hcft").handlers = [heard, logging.StreamHandler()]
     try:
         result = work(progress=report)
-        send(Ended(result, warnings=tuple(dict.fromkeys(record.getMessage() for record in heard.buffer))))
+        parent.send(
+            Ended(result, warnings=tuple(dict.fromkeys(record.getMessage() for record in heard.buffer)))
+        )
     except (HcftError, OSError) as error:
-        send(Ended(error=str(error)))
+        parent.send(Ended(error=str(error)))
     except Exception as error:
         traceback.print_exc()
-        send(Ended(error=f"Something unexpected went wrong ({error!r}). The terminal has the details."))
+        parent.send(
+            Ended(error=f"Something unexpected went wrong ({error!r}). The terminal has the details.")
+        )
     finally:
         os._exit(0)

@@ -60,8 +60,11 @@ class Machines:
             yield machines
 
     def __str__(self) -> str:
-        others = f", with the workers of {self.scheduler}" if self.scheduler else ""
-        return f"{self.device}{others}" + f", and {len(self._names) - 1} more" * (len(self._names) > 1)
+        if self.scheduler:
+            return f"{self.device}, with the workers of {self.scheduler}"
+        if len(self._names) > 1:
+            return f"{self.device}, and {len(self._names) - 1} more"
+        return str(self.device)
 
     @property
     def name(self) -> str:
@@ -80,10 +83,12 @@ class Machines:
         return self._submit is not None
 
     def check(self) -> None:
-        from napari_hcft.models.device import choose_device
+        """Raise unless every device is there. Only this process's own is opened."""
+        from napari_hcft.models.device import candidates, choose_device
 
-        for name in self._names:
-            choose_device(name)
+        choose_device(self.name)
+        for name in self._names[1:]:
+            candidates(name)
 
     def hand_out(
         self,
@@ -161,17 +166,20 @@ def _processes(names: list[str]) -> Iterator[Callable[[Task[Any]], Future[Any]]]
 
     # Or each would read with every core.
     share = {"LOKY_MAX_CPU_COUNT": str(max(1, cpu_count() // len(names)))}
-    pools = [ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),), env=share) for _ in names]
+    pools = [
+        ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),), env=share | _only_gpu(name))
+        for name in names
+    ]
     idle: SimpleQueue[tuple[Any, str]] = SimpleQueue()
     for worker in zip(pools, names, strict=True):
         idle.put(worker)
 
     def relay(task: Task[Result]) -> Result:
-        pool, name = worker = idle.get()
+        pool, name = idle.get()
         try:
-            return pool.submit(task, name).result()
+            return pool.submit(_on_own_device, task, name).result()
         finally:
-            idle.put(worker)
+            idle.put((pool, name))
 
     with ThreadPoolExecutor(len(names)) as relays:
         try:
@@ -179,6 +187,30 @@ def _processes(names: list[str]) -> Iterator[Callable[[Task[Any]], Future[Any]]]
         finally:
             for pool in pools:
                 pool.shutdown(kill_workers=True)
+
+
+def _only_gpu(name: str) -> dict[str, str]:
+    """The environment in which a process sees no GPU but this one, and so takes no memory on another."""
+    if not name.startswith("cuda:"):
+        return {}
+    # AMD's variable outranks NVIDIA's. Where a scheduler has set either, "cuda:1" is the second in its list.
+    variable = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    index, visible = name.removeprefix("cuda:"), listed(os.environ.get(variable, ""))
+    return {variable: visible[int(index)] if visible else index}
+
+
+def _on_own_device(task: Task[Result], name: str) -> Result:
+    if not name.startswith("cuda:"):
+        return task(name)
+    from napari_hcft.models.device import choose_device
+
+    try:
+        choose_device("cuda")
+    except HcftError as error:
+        raise HcftError(
+            f"Leave {name} out of --device. Its worker, which sees no other GPU, says: {error}"
+        ) from None
+    return task("cuda")
 
 
 def _die_with(parent: int) -> None:

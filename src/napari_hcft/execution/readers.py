@@ -1,17 +1,17 @@
 """Reading slides' patches ahead of their use, fast enough to feed a GPU.
 
 Threads wait for each other between tiles, so beyond a few, each has a process of its own that reads for it.
+If such a process cannot start, or its first block differs from a thread's, the threads read by themselves.
 """
 
+import logging
 import os
-import pickle
-import subprocess
 import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count, groupby
 from pathlib import Path
@@ -20,14 +20,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_hcft.errors import SlideError
+from napari_hcft.execution.pipes import Channel, ChildProcess, PipeClosedError
 from napari_hcft.slides.grid import Grid
 from napari_hcft.slides.opening import open_slide
 from napari_hcft.slides.slide import Coords, Damage, Pixels, Slide, neighbourhoods, room
 
-_MOST_THREADS = 2
-_PIPE_BYTES = 2**20
-# Buffered, whatever it prints as it starts comes out only once that cannot be taken for a reply.
-_CHILD_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": ""}
+MOST_THREADS = 2
 _READINGS = count()
 
 
@@ -53,17 +51,29 @@ class _Request:
         return len(self.coords), self.size, self.size, 3
 
 
+class _ProcessesUnusableError(Exception):
+    """The fault is with the reader processes, and not with a slide."""
+
+
 class Readers:
     def __init__(self, count: int, allocate: Callable[[tuple[int, ...]], Pixels] = room) -> None:
-        self._allocate, self._most_ahead = allocate, count + count // 2
-        self._new_reader = _ReaderProcess if count > _MOST_THREADS else _Reader
-        self._readers: dict[int, _Reader | _ReaderProcess] = {}
+        self.failure: str | None = None
+        """Why reader processes gave way to threads, if they did."""
+        self._allocate = allocate
+        self._most_ahead = count + count // 2
+        self._wants_processes = count > MOST_THREADS
+        self._readers: defaultdict[int, _Reader] = defaultdict(_Reader)
+        self._processes: defaultdict[int, _ReaderProcess] = defaultdict(_ReaderProcess)
+        self._checked = False
+        self._checking = threading.Lock()
         self._pool = ThreadPoolExecutor(count)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         for reader in self._readers.values():
             reader.close()
+        for process in self._processes.values():
+            process.close()
 
     def stream(self, slides: Iterable[tuple[Path, Grid]]) -> Iterator[Iterator[Block]]:
         """Each slide's blocks in turn. The next slides are begun while the last blocks of one are in use."""
@@ -82,10 +92,36 @@ class Readers:
         yield from begun
 
     def _read(self, rows: NDArray[np.intp], request: _Request) -> Block:
-        if (thread := threading.get_ident()) not in self._readers:
-            self._readers[thread] = self._new_reader()
-        pixels = self._allocate(request.shape)
+        thread, pixels = threading.get_ident(), self._allocate(request.shape)
+        if self._wants_processes and not self.failure:
+            try:
+                damaged = self._processes[thread].read(request, pixels)
+                self._check_first_block(request, pixels)
+                if not self.failure:
+                    return Block(rows, pixels, damaged)
+            except _ProcessesUnusableError as error:
+                with self._checking:
+                    self._give_way(str(error))
         return Block(rows, pixels, self._readers[thread].read(request, pixels))
+
+    def _check_first_block(self, request: _Request, pixels: Pixels) -> None:
+        """Other blocks wait for the answer. A process has survived this one, so a thread may read it."""
+        with self._checking:
+            if self._checked:
+                return
+            plain = room(request.shape)
+            with closing(_Reader()) as reader:
+                reader.read(request, plain)
+            self._checked = True
+            if not np.array_equal(pixels, plain):
+                self._give_way("their pixels differ from a thread's")
+
+    def _give_way(self, cause: str) -> None:
+        if not self.failure:
+            self.failure = cause
+            logging.getLogger(__name__).warning(
+                "Not using reader processes (%s). Going on with threads.", cause
+            )
 
 
 class _Reader:
@@ -109,62 +145,51 @@ class _Reader:
 
 
 class _ReaderProcess:
-    """Pixels come through a pipe straight into their place, which a process pool would copy thrice."""
+    """Started when first needed, and again after it has died."""
 
     def __init__(self) -> None:
-        self._process = self._started()
+        self._child: ChildProcess | None = None
 
     def read(self, request: _Request, pixels: Pixels) -> Damage:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests
-        assert replies
+        child = self._child or self._start()
         try:
-            pickle.dump(request, requests)
-            requests.flush()
-            if isinstance(reply := pickle.load(replies), SlideError):
+            child.send(request)
+            if isinstance(reply := child.receive(), SlideError):
                 raise reply
-            if replies.readinto(pixels.data) == pixels.nbytes:  # type: ignore[attr-defined]
-                return reply
-        except (EOFError, OSError, pickle.UnpicklingError):
-            pass
-        self.close()
-        self._process = self._started()
-        raise SlideError(request.path, "the process that read it died. It may be damaged, or memory short.")
+            child.receive_raw(pixels.data)
+        except PipeClosedError:
+            self.close()
+            raise SlideError(
+                request.path, "the process that read it died. It may be damaged, or memory short."
+            ) from None
+        return reply
 
     def close(self) -> None:
-        with suppress(OSError), self._process:
-            self._process.kill()
+        if self._child:
+            self._child.kill()
+            self._child.close()
+            self._child = None
 
-    @staticmethod
-    def _started() -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))} | _CHILD_ENVIRONMENT,
-            # Out of reach of Ctrl+C, which is for its parent to handle.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        if sys.platform == "linux" and process.stdout:
-            import fcntl
-
-            with suppress(PermissionError):  # Each user has a quota.
-                fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        return process
+    def _start(self) -> ChildProcess:
+        environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OMP_NUM_THREADS": "1"}
+        try:
+            self._child = ChildProcess(serve, environment, detached=True)
+            self._child.receive()
+        except (OSError, PipeClosedError) as error:
+            self.close()
+            raise _ProcessesUnusableError(str(error) or "one ended as it started") from error
+        return self._child
 
 
-def serve() -> None:
+def serve(parent: Channel) -> None:
     """A reader process's life. It ends when its parent's does."""
     reader, pixels = _Reader(), room((0,))
-    with suppress(EOFError, OSError), os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # What a library prints must not be taken for pixels.
-        while request := pickle.load(sys.stdin.buffer):
+    with suppress(PipeClosedError):
+        parent.send("ready")
+        while request := parent.receive():
             if pixels.shape != request.shape:
                 pixels = room(request.shape)
             try:
-                pickle.dump(reader.read(request, pixels), replies)
-                replies.write(pixels.data)
+                parent.send(reader.read(request, pixels), pixels.data)
             except SlideError as error:
-                pickle.dump(error, replies)
-            replies.flush()
+                parent.send(error)

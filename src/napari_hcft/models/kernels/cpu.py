@@ -1,6 +1,12 @@
 """Which instructions this processor has."""
 
+import platform
+
 import torch
+
+
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def has_bfloat16() -> bool:

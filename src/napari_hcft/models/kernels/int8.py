@@ -3,7 +3,6 @@
 Activation ranges are measured on drawn textures, so a slide's features never depend on the other slides.
 """
 
-import platform
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from napari_hcft.errors import HcftError
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.models.kernels.cpu import has_vnni
+from napari_hcft.models.kernels.cpu import has_vnni, is_x86
 from napari_hcft.models.kernels.folding import Block, fold, run_blocks
 from napari_hcft.models.stains import textures
 from napari_hcft.specs import EncoderSpec
@@ -24,7 +23,7 @@ _USUAL_BATCH = 8
 
 
 def check_quantisable(spec: EncoderSpec) -> None:
-    if platform.machine().lower() not in ("x86_64", "amd64"):
+    if not is_x86():
         raise HcftError("int8 needs an Intel or AMD processor. Use --precision auto.")
     if not spec.is_plain_resnet:
         raise HcftError(f"int8 is for plain ResNets, and {spec.architecture} is none. Use --precision auto.")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,14 +59,18 @@ class FeatureBatch:
     ) -> Outcome[str, str | None]:
         """A result is a note of damage, if there is any."""
         extractor = feeder.extractor
+        name = self.encoder_name or extractor.spec.architecture
+        if extractor.spec.int8:
+            name += INT8_SUFFIX
 
         def write_one(tiled: TiledSlide, blocks: FeatureBlocks) -> str | None:
+            blocks = iter(blocks)
+            first = list(islice(blocks, 1))  # Only then is it known which precision has passed its check.
             write_features(
                 self.path(tiled),
                 tiled.grid,
-                blocks,
-                encoder=(self.encoder_name or extractor.spec.architecture)
-                + INT8_SUFFIX * extractor.spec.int8,
+                chain(first, blocks),
+                encoder=name,
                 precision=extractor.precision,
                 width=extractor.width,
                 key=self.key_of(tiled),
