@@ -40,8 +40,8 @@ contributions:
     - command: napari-hcft.read
       accepts_directories: true
       filename_patterns:
-        ["*.svs", "*.tif", "*.tiff", "*.btf", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu",
-         "*.svslide", "*.czi", "*.dcm", "*study.toml"]
+        ["*.svs", "*.tif", "*.tiff", "*.btf", "*.qptiff", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms",
+         "*.vmu", "*.svslide", "*.czi", "*.dcm", "*.vsi", "*.isyntax", "*study.toml"]
   writers:
     - command: napari-hcft.write_tiff
       display_name: Heatmap with its scale

@@ -37,7 +37,7 @@ def heatmap_picture(
         (width, height), Image.Transform.AFFINE, (cells_per_pixel, 0, 0, 0, cells_per_pixel, 0)
     )
     page = Image.new("RGB", (max(width, _MIN_WIDTH), height + _FOOTER), "white")
-    page.paste(Image.fromarray(overview))
+    page.paste(Image.fromarray(slide.for_display(overview)))
     page.paste(heat, mask=heat)
     _draw_footer(page, height, table, title, grid.slide_mpp * downsample)
     return page

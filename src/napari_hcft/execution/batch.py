@@ -11,7 +11,7 @@ from napari_hcft.errors import BatchError, HcftError, SlideError
 from napari_hcft.exchange.features import feature_id
 from napari_hcft.files import PathLike
 from napari_hcft.progress import Progress, Reporter, Stage
-from napari_hcft.slides.opening import find_slides
+from napari_hcft.slides.opening import find_slides, scenes_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -84,7 +84,7 @@ def named_slides(
     """Slides by id, with each folder standing for the slides in it."""
     named: dict[str, Path] = {}
     for path in map(Path, [given] if isinstance(given, str | os.PathLike) else given):
-        found = find(path) if path.is_dir() else [path]
+        found = find(path) if path.is_dir() else scenes_of(path)
         if not found:
             raise HcftError(f"{path}: holds no slides.")
         for slide in found:

@@ -10,14 +10,13 @@ from PIL import Image
 
 from napari_hcft.errors import SlideError
 from napari_hcft.settings import PatchSettings
+from napari_hcft.slides.pixel_size import same_mpp
 from napari_hcft.slides.slide import Coords, Slide
 from napari_hcft.slides.tissue import Tissue, required_mpp
 
 MAX_PATCHES = 2_000_000
 MAX_CELLS = 50_000_000
 _RASTER_SIDE = 4096
-# Scanners' "20x" is anywhere from 0.48 to 0.52 mpp; that close, stored pixels beat resampled ones.
-_MPP_TOLERANCE = 0.05
 _MAX_ENLARGEMENT = 2
 
 
@@ -65,7 +64,7 @@ def patch_span(slide: Slide, settings: PatchSettings) -> int:
     """The side of a patch in this slide's level-0 pixels."""
     scale = settings.mpp / required_mpp(slide)
     stored = 2.0 ** round(math.log2(scale))
-    if abs(scale / stored - 1) <= _MPP_TOLERANCE:
+    if same_mpp(scale, stored):  # That close, stored pixels beat resampled ones.
         scale = stored
     if scale < 1 / _MAX_ENLARGEMENT:
         raise SlideError(

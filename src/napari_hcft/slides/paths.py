@@ -13,7 +13,21 @@ from napari_hcft.errors import SlideError
 TIFF_SUFFIXES = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".qptiff")
 VENDOR_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
-_SUFFIXES = (*TIFF_SUFFIXES, *VENDOR_SUFFIXES, *PICTURE_SUFFIXES)
+_WITH_QUPATH = "Convert it to OME-TIFF, as with `QuPath convert-ome IN OUT.ome.tif`."
+_WITH_PHILIPS = "Export it as TIFF from Philips' software, or convert it with isyntax2raw and raw2ometiff."
+_WITH_SCANNER = "Export it as SVS or TIFF from the scanner's software."
+_UNSUPPORTED = {
+    ".vsi": ("Olympus VSI", _WITH_QUPATH),
+    ".isyntax": ("Philips iSyntax", _WITH_PHILIPS),
+    ".i2syntax": ("Philips iSyntax", _WITH_PHILIPS),
+    ".ome.zarr": ("OME-Zarr", _WITH_QUPATH),
+    ".zarr": ("Zarr", _WITH_QUPATH),
+    ".nd2": ("Nikon ND2", _WITH_QUPATH),
+    ".lif": ("Leica LIF", _WITH_QUPATH),
+    ".kfb": ("KFBio", _WITH_SCANNER),
+    ".sdpc": ("Sqray SDPC", _WITH_SCANNER),
+}
+_SUFFIXES = (*TIFF_SUFFIXES, *VENDOR_SUFFIXES, *PICTURE_SUFFIXES, *_UNSUPPORTED)
 
 
 def slide_id(name: str) -> str:
@@ -25,6 +39,14 @@ def slide_id(name: str) -> str:
         if name.lower().endswith(suffix):
             return name[: -len(suffix)]
     return name
+
+
+def how_to_convert(path: Path) -> str | None:
+    """What to tell a user about a slide in a format that cannot be read. None for any other path."""
+    for suffix, (name, advice) in _UNSUPPORTED.items():
+        if path.name.lower().endswith(suffix):
+            return f"the {name} format is not supported. {advice}"
+    return None
 
 
 def scene_path(file: Path, number: int) -> Path:
@@ -57,8 +79,11 @@ def main_file(path: Path) -> Path:
     Returns
     -------
     Path
-        The file itself, or the folder's largest. If it is missing or empty, `SlideError` is raised.
+        The file itself, or the folder's largest. If it is missing, empty or in a format that
+        cannot be read, `SlideError` is raised.
     """
+    if path.exists() and (advice := how_to_convert(path)):
+        raise SlideError(path, advice)
     if path.is_dir():
         if not (parts := dicom_files(path)):
             raise SlideError(path, "is a folder, not a slide.")

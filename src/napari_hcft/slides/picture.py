@@ -14,10 +14,15 @@ class PictureSlide(Slide):
     def __init__(self, path: Path) -> None:
         with Image.open(path) as picture:
             super().__init__(path, [picture.size], None)
+            in_colour = picture.mode in ("RGB", "RGBA", "P")
+            self._icc_profile = picture.info.get("icc_profile") if in_colour else None
         if self.width * self.height > MAX_UNTILED_PIXELS:
             raise SlideError(path, "is too large to read without tiles. Save it as a tiled pyramid.")
         self._picture: Image.Image | None = None
         self._loading = threading.Lock()
+
+    def icc_profile(self) -> bytes | None:
+        return self._icc_profile
 
     def close(self) -> None:
         self._picture = None

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from napari_hcft.errors import SlideError
+from napari_hcft.slides.pixel_size import PixelSize, first_believable
 from napari_hcft.slides.profiles import to_srgb
 
 Pixels = NDArray[np.uint8]
@@ -20,6 +21,8 @@ Coords = NDArray[np.int64]
 Damage = set[tuple[int, ...]]
 
 GLASS = 255
+MAX_BLACK = 50
+_MIN_BRIGHT = 200
 MAX_SIDE = 1_000_000
 MAX_UNTILED_PIXELS = 170_000_000
 # Patches are read in squares of this many pixels; only tiles on a square's edge decode twice.
@@ -46,7 +49,7 @@ class Slide(ABC):
         self,
         path: Path,
         sizes: Sequence[tuple[int, int]],
-        mpp: float | None,
+        pixel_size: PixelSize | None,
         origin: tuple[int, int] = (0, 0),
     ) -> None:
         self.path = path
@@ -56,12 +59,21 @@ class Slide(ABC):
                 path, f"claims {self.width} x {self.height} pixels; the limit is {MAX_SIDE} a side."
             )
         self.levels = tuple(Level(*size, _downsample(sizes[0], size)) for size in sizes)
-        self.mpp = mpp if mpp and believable(mpp) else None
-        """Microns per level-0 pixel, or None if the file gives no believable value."""
+        self.pixel_size: PixelSize | None = None
+        """What the file states, across and down, if it is believable."""
+        self.mpp: float | None = None
+        """Microns per level-0 pixel. None if the file gives no believable value, or its pixels are oblong."""
+        self.state_pixel_size(pixel_size)
         self.damaged: Damage = set()
         """The tiles, so far, that could not be decoded and were read as glass."""
         self.origin = origin
         """Where the scanned area starts. QuPath counts its coordinates from here."""
+
+    def state_pixel_size(self, size: PixelSize | None) -> None:
+        """Take a pixel size that was found in the file, unless one was found before."""
+        self.pixel_size = first_believable([self.pixel_size, size])
+        if self.pixel_size and self.pixel_size.is_square:
+            self.mpp = self.pixel_size.x
 
     @abstractmethod
     def fill(self, boxes: Pixels, level: int, corners: Coords, shrink: int = 1) -> None:
@@ -209,9 +221,12 @@ def on_glass(rgba: Pixels) -> Pixels:
     return (GLASS - (GLASS - rgba[..., :3]) * opacity // 255).astype(np.uint8)
 
 
-def believable(mpp: float) -> bool:
-    """Whether a microscope could have this pixel size. An image editor's 72 dpi is 353."""
-    return 0.05 <= mpp <= 16
+def looks_like_fluorescence(sample: Pixels) -> bool:
+    """Whether pixels from all over a slide are mostly black, with no bright glass among them."""
+    brightness = sample.max(axis=-1)
+    if not brightness.size:
+        return False
+    return bool(np.median(brightness) < MAX_BLACK and (brightness > _MIN_BRIGHT).mean() < 0.01)
 
 
 def _downsample(base: tuple[int, int], size: tuple[int, int]) -> float:

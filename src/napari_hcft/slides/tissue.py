@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from napari_hcft.errors import SlideError
-from napari_hcft.slides.slide import Pixels, Slide, check_damage
+from napari_hcft.slides.slide import Pixels, Slide, check_damage, looks_like_fluorescence
 
 Mask = NDArray[np.bool_]
 Channel = NDArray[np.int16]
 
 _MASK_MPP = 8.0
 _MAX_MASK_SIDE = 3072
+_THUMBNAIL_SIDE = 512
 _VALUES_PER_PATCH = 16 * 16 * 3  # In an overview, for a patch of the usual size.
 # Fixed thresholds, on a scale of 0 to 255: an adaptive one would cut an all-tissue field in half.
 _MIN_STAIN = 7
@@ -33,6 +35,12 @@ class Tissue:
 
 
 def required_mpp(slide: Slide) -> float:
+    if slide.mpp is None and slide.pixel_size:
+        raise SlideError(
+            slide.path,
+            f"its pixels are not square ({slide.pixel_size.x:.3g} x {slide.pixel_size.y:.3g} µm). "
+            "Resample it, or, if the file is wrong, give the right size in an 'mpp' column.",
+        )
     if slide.mpp is None:
         raise SlideError(
             slide.path,
@@ -43,16 +51,17 @@ def required_mpp(slide: Slide) -> float:
 
 
 def detect_tissue(slide: Slide) -> tuple[Tissue, Pixels]:
-    """The slide's tissue, and the overview in which it was found."""
+    """The slide's tissue, and a thumbnail of the slide for people to look at."""
     wanted = max(_MASK_MPP / required_mpp(slide), max(slide.width, slide.height) / _MAX_MASK_SIDE)
     overview, downsample = slide.read_overview(wanted)
     check_damage(slide.path, slide.damaged, overview.size // _VALUES_PER_PATCH)
-    brightness = overview[::4, ::4].max(axis=-1)
-    if np.median(brightness) < _MAX_BLACK and (brightness > _MIN_GLASS).mean() < 0.01:
+    if looks_like_fluorescence(overview[::8, ::8]):
         raise SlideError(
             slide.path, "has a dark background, like fluorescence. Only brightfield is analysed."
         )
-    return Tissue(tissue_mask(overview), downsample), overview
+    # Shrunk first, as a profile is slow to apply.
+    thumbnail = Image.fromarray(overview).reduce(max(1, max(overview.shape) // _THUMBNAIL_SIDE))
+    return Tissue(tissue_mask(overview), downsample), slide.for_display(np.asarray(thumbnail))
 
 
 def tissue_mask(overview: Pixels) -> Mask:

@@ -7,7 +7,15 @@ import numpy as np
 import openslide
 
 from napari_hcft.errors import SlideError
+from napari_hcft.slides.pixel_size import PixelSize
 from napari_hcft.slides.slide import GLASS, Coords, Pixels, Slide, on_glass
+
+
+def scanned_origin(file: openslide.OpenSlide) -> tuple[int, int]:
+    """The corner of OpenSlide's bounds."""
+    left = int(file.properties.get(openslide.PROPERTY_NAME_BOUNDS_X, 0))
+    top = int(file.properties.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0))
+    return left, top
 
 
 class VendorSlide(Slide):
@@ -16,10 +24,18 @@ class VendorSlide(Slide):
         self._file = openslide.OpenSlide(path)
         self._downsamples = self._file.level_downsamples
         properties = self._file.properties
-        mpp = float(properties.get(openslide.PROPERTY_NAME_MPP_X, 0))
-        left = int(properties.get(openslide.PROPERTY_NAME_BOUNDS_X, 0))
-        top = int(properties.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0))
-        super().__init__(path, self._file.level_dimensions, mpp, (left, top))
+        pixel_size = PixelSize(
+            float(properties.get(openslide.PROPERTY_NAME_MPP_X, 0)),
+            float(properties.get(openslide.PROPERTY_NAME_MPP_Y, 0)),
+        )
+        super().__init__(path, self._file.level_dimensions, pixel_size, scanned_origin(self._file))
+
+    def icc_profile(self) -> bytes | None:
+        try:
+            profile = self._file.color_profile
+        except (OSError, openslide.OpenSlideError):  # It is damaged, and the stored colours will do.
+            return None
+        return profile.tobytes() if profile else None
 
     def close(self) -> None:
         self._file.close()
