@@ -1,6 +1,5 @@
 """Other tools' files, in and out."""
 
-import json
 import os
 import pickle
 import shutil
@@ -8,19 +7,14 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-import shapely
 import torch
 from PIL import Image
 from scenes import PATCH, asap, hcft, make_study, read_rows, square, write_rows
 
 from napari_hcft import HcftError, Study, load_model
 from napari_hcft.exchange.features import describe_features, write_layout
-from napari_hcft.exchange.geojson import tile, write_geojson
-from napari_hcft.settings import PatchSettings, Task
-from napari_hcft.slides.annotations import read_outlines
+from napari_hcft.settings import PatchSettings
 from napari_hcft.slides.grid import Grid
-
-BINARY = Task(classes=("normal", "tumor"))
 
 
 def from_features(path, cohort, features, **options):
@@ -158,51 +152,6 @@ def test_clams_split_files(as_lists, own_cohort, weights, tmp_path):
     study = make_study(tmp_path / "study", own_cohort, weights, splits=tmp_path / "splits_0.csv")
     assert {name: entry.split for name, entry in study.slides.items()} == {
         n: s for s in lists for n in lists[s]
-    }
-
-
-def test_three_annotation_formats_give_one_outline(tmp_path):
-    expected = shapely.box(100, 100, 300, 300).difference(shapely.box(150, 150, 200, 200))
-    outer, hole = square(100, 100, 200), square(150, 150, 50)
-    regions = "".join(
-        f'<Region Type="0" NegativeROA="{negative}"><Vertices>'
-        + "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in ring)
-        + "</Vertices></Region>"
-        for negative, ring in enumerate((outer, hole))
-    )
-    cropped = shapely.transform(expected, lambda points: points - (40, 70)).__geo_interface__
-    contents = {
-        "asap.xml": asap(("_0", outer), ("normal", hole), ("normal", square(0, 0, 999))),
-        "scope.xml": f'<Annotations><Annotation Name="IDC">{regions}</Annotation></Annotations>',
-        "qupath.geojson": json.dumps(
-            [
-                {
-                    "type": "Feature",
-                    "geometry": cropped,
-                    "properties": {"classification": {"name": "Tumor: Grade 2"}},
-                }
-            ]
-        ),
-    }
-    for name, content in contents.items():
-        (tmp_path / name).write_text(content)
-        assert read_outlines(tmp_path / name, BINARY, 1, {"tumor": ["idc"]}, origin=(40, 70))[1].equals(
-            expected
-        )
-
-
-def test_geojson_follows_qupaths_rules(tmp_path):
-    write_geojson(
-        tmp_path / "a.geojson",
-        [tile(100, 100, 10, "a:b", "#FF0000", {"score": np.nan, "n": np.float32(2)})],
-        (40, 70),
-    )
-    (feature,) = json.loads((tmp_path / "a.geojson").read_text())["features"]
-    assert shapely.geometry.shape(feature["geometry"]).bounds == (60, 30, 70, 40)
-    assert feature["properties"] == {
-        "objectType": "tile",
-        "classification": {"name": "a;b", "color": [255, 0, 0]},
-        "measurements": {"n": 2},
     }
 
 

@@ -4,43 +4,35 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from PIL import Image
 
-from napari_hcft.errors import HcftError
-from napari_hcft.slides import annotation_files
+from napari_hcft.errors import SlideError
+from napari_hcft.slides.annotation_files import Frame, is_picture, read_drawings
+from napari_hcft.slides.drawings import EXCLUSION
+from napari_hcft.slides.label_pictures import read_label_picture
 from napari_hcft.slides.slide import Pixels, Slide
 from napari_hcft.slides.tissue import Tissue
 
-SUFFIXES = (".png", ".tif", ".tiff", *annotation_files.SUFFIXES)
-_MAX_SKEW = 0.03
+_LEFT_OUT = (EXCLUSION, "ignore*")
 
 
 def read_mask(path: Path, slide: Slide, detected: Tissue) -> Tissue:
     """A picture of the whole slide, at any size, is the tissue itself. Outlines limit the detected tissue."""
-    height, width = detected.mask.shape
-    if path.suffix.lower() in annotation_files.SUFFIXES:
-        areas: dict[bool, list[shapely.Geometry]] = {False: [], True: []}
-        for drawn in annotation_files.read_drawings(path, slide.origin):
-            areas[drawn.group.casefold() == annotation_files.EXCLUSION].append(drawn.area)
-        region = shapely.union_all(areas[False]).difference(shapely.union_all(areas[True]))
+    size = (slide.width, slide.height)
+    y, x = ((np.arange(cells) + 0.5) * detected.downsample for cells in detected.mask.shape)
+    if is_picture(path):
+        mask = read_label_picture(path, size).marked_at(x, y)
+    else:
+        drawings = read_drawings(path, Frame(lambda: slide.origin, lambda: size))
+        kept = [drawn.area for drawn in drawings if drawn.group.casefold() not in _LEFT_OUT]
+        left_out = [drawn.area for drawn in drawings if drawn.group.casefold() in _LEFT_OUT]
+        if left_out and not kept:
+            kept = [shapely.box(0, 0, *size)]
+        region = shapely.union_all(kept).difference(shapely.union_all(left_out))
         mask = detected.mask.copy()
         rows, columns = np.nonzero(mask)
-        mask[rows, columns] = shapely.contains_xy(
-            region, (columns + 0.5) * detected.downsample, (rows + 0.5) * detected.downsample
-        )
-    else:
-        try:
-            with Image.open(path) as picture:
-                values = np.atleast_3d(np.asarray(picture))[..., :3].any(axis=-1)
-        except (OSError, Image.DecompressionBombError) as error:
-            raise HcftError(f"{path}: is not a picture that can be read ({error}).") from error
-        if abs(values.shape[1] / values.shape[0] * slide.height / slide.width - 1) > _MAX_SKEW:
-            raise HcftError(
-                f"{path}: does not have the proportions of its slide ({slide.width} x {slide.height})."
-            )
-        mask = np.asarray(Image.fromarray(values).resize((width, height), Image.Resampling.NEAREST))
+        mask[rows, columns] = shapely.contains_xy(region, x[columns], y[rows])
     if not mask.any():
-        raise HcftError(f"{path}: marks no tissue.")
+        raise SlideError(path, "marks no tissue.")
     return Tissue(mask, detected.downsample)
 
 

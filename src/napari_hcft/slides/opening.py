@@ -1,7 +1,7 @@
 """Finding slides, and choosing the library that reads each."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -32,7 +32,6 @@ from napari_hcft.slides.tiff.scenes import largest_scene, read_scenes
 from napari_hcft.slides.vendor import VendorSlide
 
 __all__ = [
-    "files_by_slide",
     "find_slides",
     "fingerprint",
     "main_file",
@@ -217,14 +216,3 @@ def fingerprint(path: Path) -> str:
             if number != largest_scene(read_scenes(tiff)):
                 digest.update(f"scene {number}".encode())
     return digest.hexdigest()[:16]
-
-
-def files_by_slide(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    """Files named after slides, in a folder and those below it, by case-folded slide id."""
-    if not folder.is_dir():
-        raise HcftError(f"{folder}: no such folder.")
-    found: dict[str, Path] = {}
-    for path in sorted(folder.rglob("[!.]*")):
-        if path.suffix.lower() in suffixes and found.setdefault(slide_id(path.stem).casefold(), path) != path:
-            raise HcftError(f"{path} and {found[slide_id(path.stem).casefold()]} are for the same slide.")
-    return found

@@ -4,11 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-from scenes import edit_rows, read_rows, scene, write_rows, write_tiff
+from PIL import Image
+from scenes import asap, edit_rows, read_rows, scene, square, write_rows, write_tiff
 
 from napari_hcft import HcftError, Study
 from napari_hcft.cohort.patients import patient_key
 from napari_hcft.workflow.intake.creation import draft_study
+from napari_hcft.workflow.results.truth import Truth
 
 SETTINGS = {"patches": {"mpp": 1, "size": 32}}
 
@@ -205,3 +207,17 @@ def test_an_id_that_lost_its_zeros_is_pointed_out(rows, tmp_path):
     add_slide(tmp_path, "007")
     (problem,) = check(tmp_path, [*rows, rows[0] | {"slide_id": "7"}]).unusable
     assert problem.endswith("Did you mean '007'?")
+
+
+def test_a_lesion_slide_whose_file_outlines_nothing_is_named_and_not_scored(rows, tmp_path):
+    (folder := tmp_path / "annotations").mkdir()
+    (folder / "s2.xml").write_text(asap(("Tumor", square(0, 0, 50)), ("Tumor", square(500, 0, 50))))
+    (folder / "s3.xml").write_text(asap(("Tumor", [(5, 5)])))
+    (folder / "s6.json").write_text('{"scanner": "x"}')
+    Image.fromarray(np.eye(2, dtype=np.uint8)).save(folder / "s7_mask.png")
+    notes = " ".join(check(tmp_path, rows, annotations=folder).notes)
+    for note in ("scores: s3.xml, s6.json.", "not used: 1 in s3.xml", "other units: 1 in s2.xml"):
+        assert note in notes
+    truth = Truth(create(tmp_path, rows, annotations=folder).state)
+    assert [truth.outlines(slide) for slide in ("s0", "s3", "s6", "s10")] == [{}, None, None, None]
+    assert truth.outlines("s7")[1].area == 2 * 50 * 50

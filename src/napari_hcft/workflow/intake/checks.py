@@ -20,11 +20,11 @@ from napari_hcft.exchange.features import describe_features
 from napari_hcft.execution.batch import each_slide_in_threads
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import Task, TaskKind, validated
-from napari_hcft.slides import annotation_files, open_slide
-from napari_hcft.slides.annotations import read_outlines
+from napari_hcft.slides import open_slide
 from napari_hcft.slides.grid import patch_span
-from napari_hcft.slides.opening import files_by_slide, find_slides, fingerprint
+from napari_hcft.slides.opening import find_slides, fingerprint
 from napari_hcft.store.config import Config
+from napari_hcft.workflow.intake.annotation_checks import check_annotations
 from napari_hcft.workflow.intake.findings import Intake
 from napari_hcft.workflow.intake.leaks import check_leaks
 from napari_hcft.workflow.intake.matching import Files, name_key
@@ -112,7 +112,7 @@ def take_in(
     if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
         intake.notes.append(f"Rows with no split join their patient's, or else training: {blank} of them.")
     if config.annotations:
-        _check_annotations(intake, config.annotations, config.groups)
+        check_annotations(intake, config, report)
 
 
 def _parse_rows(intake: Intake, rows: Sequence[Row]) -> list[Entry]:
@@ -173,18 +173,3 @@ def _rare_classes(intake: Intake) -> list[str]:
         for label, count in sorted(counts.items())
         if count < _FEWEST_SLIDES
     ]
-
-
-def _check_annotations(intake: Intake, folder: Path, groups: Mapping[str, Sequence[str]]) -> None:
-    files = files_by_slide(folder, annotation_files.SUFFIXES)
-    bare = []
-    for entry in intake.entries:
-        if path := files.get(entry.id.casefold()):
-            try:
-                read_outlines(path, intake.task, entry.label, groups)
-            except HcftError as error:
-                intake.blockers.append(str(error))
-        elif entry.label in intake.task.lesions:
-            bare.append(entry.id)
-    if bare:
-        intake.notes.append(f"No annotation file, so left out of patch-level scores: {some_of(bare)}.")

@@ -55,7 +55,7 @@ class Draft:
             if painted := folder.tissue.read_painted(old_id):
                 folder.tissue.write_painted(slide, painted)
         if self.masks:
-            take_masks(state, self.masks, progress)
+            intake.notes += take_masks(state, self.masks, progress)
         write_entries(folder.entries, intake.entries, intake.task)
         write_config(folder.config, self.config)
         prepare_tissue(state, progress)
@@ -212,7 +212,7 @@ def _with_splits(table: Table, splits: Path) -> Table:
 def _covering(groups: Mapping[str, Sequence[str]], rows: Sequence[Row]) -> list[str]:
     """Groups give the order of the classes, if they take in every label."""
     labels = {row.label for row in rows if row.label and not marks_no_label(row.label)}
-    return list(groups) if labels <= groups.keys() else []
+    return [name for name in groups if name in labels] if labels <= groups.keys() else []
 
 
 def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """What a study's annotations say of its patches."""
 
-from napari_hcft.slides.annotation_files import SUFFIXES
-from napari_hcft.slides.annotations import Outlines, read_outlines
-from napari_hcft.slides.opening import files_by_slide
+from functools import partial
+from pathlib import Path
+
+from napari_hcft.slides.annotation_files import Frame
+from napari_hcft.slides.annotation_folder import find_slide_files
+from napari_hcft.slides.annotations import Outlines, read_annotation
 from napari_hcft.workflow.state import State
 
 
@@ -11,17 +14,26 @@ class Truth:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._files = files_by_slide(state.config.annotations, SUFFIXES) if state.config.annotations else {}
+        self._files: dict[str, Path] = {}
         self._outlines: dict[str, Outlines] = {}
+        if folder := state.config.annotations:
+            slides = {entry.id: entry.file for entry in state.entries.values()}
+            self._files = find_slide_files(folder, slides, state.config.slides).files
 
     def outlines(self, slide: str) -> Outlines | None:
         """None if nothing is known. A normal slide needs no file to say that it has no lesion."""
-        entry, task = self._state.entry(slide), self._state.settings.task
-        if slide in self._state.config.unannotated:
+        entry, task, config = self._state.entry(slide), self._state.settings.task, self._state.config
+        if slide in config.unannotated or not self._files:
             return None
-        if not (path := self._files.get(slide.casefold())):
-            return None if entry.label in task.lesions or not self._files else {}
-        if slide not in self._outlines:
-            origin = self._state.origin(slide) if path.suffix.lower() == ".geojson" else (0, 0)
-            self._outlines[slide] = read_outlines(path, task, entry.label, self._state.config.groups, origin)
-        return self._outlines[slide]
+        if slide in self._files and slide not in self._outlines:
+            frame = Frame(partial(self._state.origin, slide), partial(self._size, slide))
+            annotation = read_annotation(self._files[slide], frame, task, entry.label, config.groups)
+            self._outlines[slide] = annotation.outlines
+        outlines = self._outlines.get(slide, {})
+        if entry.label in task.lesions and not outlines:
+            return None  # It has a lesion, which nobody has outlined.
+        return outlines
+
+    def _size(self, slide: str) -> tuple[int, int]:
+        with self._state.open_slide(slide) as opened:
+            return opened.width, opened.height
