@@ -28,7 +28,10 @@ PatchSize = Annotated[int, Option(help=PatchSettings.model_fields["size"].descri
 Encoder = Annotated[str, Option(help=EncoderSettings.model_fields["name"].description)]
 Weights = Annotated[Path | None, Option(help=EncoderSettings.model_fields["weights"].description)]
 SlideMpp = Annotated[
-    float | None, Option(help="The pixel size, in microns, of slides whose files give none.")
+    float | None,
+    Option(
+        help="The pixel size, in microns, of slides whose files give none. If all give one, it corrects them."
+    ),
 ]
 SlideFolder = Annotated[Path | None, Option(metavar="DIR", help="The folder of slides.")]
 Labels = Annotated[

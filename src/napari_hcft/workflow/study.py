@@ -168,7 +168,9 @@ class Study:
 
     def model(self, round: int | None = None, *, device: str = "auto") -> Model:
         return (
-            load_model(self.path, device=device) if round is None else Model(self.round(round).model, device)
+            load_model(self.path, device=device)
+            if round is None
+            else Model(self.round(round).model, device, study=self.state)
         )
 
     def scores(self, slide: str, round: int | None = None) -> ScoredSlide | None:

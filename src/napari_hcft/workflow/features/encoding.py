@@ -137,7 +137,8 @@ def extract(
 ) -> list[Path]:
     """Write `out/<slide id>.h5` for each slide, skipping those that are up to date.
 
-    `slide_mpp` is the pixel size of slides whose files give none. `device` may name several, or be "all".
+    `slide_mpp` is the pixel size of slides whose files give none, or, if all give one, a correction.
+    `device` may name several, or be "all".
     """
     patches = validated(PatchSettings, {"mpp": mpp, "size": patch_size}, "Patches")
     named = {"name": encoder, "weights": weights and str(weights)}

@@ -1,6 +1,6 @@
 """A slide with its grid of patches: what every stage works on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -12,7 +12,8 @@ from napari_hcft.settings import PatchSettings
 from napari_hcft.slides import Slide, open_slide
 from napari_hcft.slides.grid import Grid, lay_grid
 from napari_hcft.slides.opening import fingerprint
-from napari_hcft.slides.tissue import Tissue, detect_tissue
+from napari_hcft.slides.pixel_size import slides_given_mpp
+from napari_hcft.slides.tissue import Tissue, detect_tissue, required_mpp
 from napari_hcft.workflow.features.importing import imported_grid
 
 
@@ -50,13 +51,45 @@ class TiledSlide:
 
 
 def tile_slides(
-    slides: PathLike | Iterable[PathLike], settings: PatchSettings, slide_mpp: float | None, report: Reporter
+    slides: PathLike | Iterable[PathLike],
+    settings: PatchSettings,
+    slide_mpp: float | None,
+    report: Reporter,
+    corrections: Mapping[str, float] | None = None,
 ) -> Outcome[str, TiledSlide]:
-    """Tile slides that belong to no study."""
+    """Tile slides that belong to no study. `corrections` are pixel sizes by fingerprint."""
     paths = named_slides(slides)
+    taking_given = slides_taking(slide_mpp, paths, report, corrections)
 
     def tile(name: str) -> TiledSlide:
-        with open_slide(paths[name], fallback_mpp=slide_mpp) as slide:
+        mpp = slide_mpp if name in taking_given else corrected_mpp(paths[name], corrections)
+        with open_slide(paths[name], mpp=mpp) as slide:
             return TiledSlide.of(name, slide, detect_tissue(slide)[0], settings)
 
     return each_slide_in_threads(tile, list(paths), Stage.TISSUE, report)
+
+
+def corrected_mpp(path: Path, corrections: Mapping[str, float] | None) -> float | None:
+    return corrections.get(fingerprint(path)) if corrections else None
+
+
+def slides_taking(
+    slide_mpp: float | None,
+    paths: Mapping[str, Path],
+    report: Reporter,
+    corrections: Mapping[str, float] | None = None,
+) -> set[str]:
+    """The ids of the slides that `--slide-mpp` is meant for, by the rule of `slides_given_mpp`."""
+    if slide_mpp is None:
+        return set()
+
+    def stated_mpp(name: str) -> float | None:
+        with open_slide(paths[name]) as slide:
+            if slide.pixel_size is None:
+                return None
+            # Oblong pixels are not made square by a value that may be meant for other slides.
+            return corrected_mpp(paths[name], corrections) or required_mpp(slide)
+
+    # A slide that cannot be opened is named when it is next tried.
+    stated = each_slide_in_threads(stated_mpp, list(paths), Stage.INTAKE, report).results
+    return slides_given_mpp(stated, slide_mpp)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_hcft.errors import HcftError
+from napari_hcft.errors import HcftError, SlideError
 from napari_hcft.exchange.features import find_features
 from napari_hcft.execution.batch import each_slide_in_threads, named_slides
 from napari_hcft.files import PathLike, write_csv, writing
@@ -19,11 +19,12 @@ from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.slides import open_slide
 from napari_hcft.slides.grid import Grid
+from napari_hcft.slides.opening import fingerprint
 from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.features.feeding import Feeder
 from napari_hcft.workflow.features.importing import check_kinship
-from napari_hcft.workflow.features.tiling import TiledSlide, tile_slides
+from napari_hcft.workflow.features.tiling import TiledSlide, corrected_mpp, tile_slides
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import read_status, warn_if_outdated
 
@@ -48,10 +49,11 @@ class Prediction:
 class Model:
     """A model file. Its description is read at once; torch and the weights are loaded on first use."""
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
+    def __init__(self, path: Path, device: str = "auto", *, study: State | None = None) -> None:
         self.path = path
         self.spec = read_spec(path)
         self._device = device
+        self._study = study
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -75,18 +77,38 @@ class Model:
         slide_mpp: float | None = None,
         progress: Reporter = silent,
     ) -> list[Prediction]:
-        """Classify slides. With `out`, write `predictions.csv` there, and each slide's patch scores."""
+        """Classify slides.
+
+        Parameters
+        ----------
+        slides
+            Slides, or folders of them. Each scene of a file is a slide.
+        out
+            A folder for `predictions.csv` and each slide's patch scores.
+        slide_mpp
+            The pixel size of the slides whose files state none, or, if all do, a correction for all.
+            Otherwise a slide of the model's study has the pixel size that `slides.csv` gives it.
+        progress
+            Called as the work goes on.
+
+        Returns
+        -------
+        list of Prediction
+        """
+        corrections = _pixel_sizes_given(self._study) if self._study else {}
         patches, source = self.spec.patches, self.spec.encoder.imported_from
         if source:  # The model has no encoder, so it takes feature files in place of slides.
             files = named_slides(slides, find_features)
             tiled = each_slide_in_threads(
-                lambda n: TiledSlide.imported(n, files[n], slide_mpp, patches, source),
+                lambda n: TiledSlide.imported(
+                    n, files[n], slide_mpp or corrected_mpp(files[n], corrections), patches, source
+                ),
                 list(files),
                 Stage.INTAKE,
                 progress,
             )
         else:
-            tiled = tile_slides(slides, patches, slide_mpp, progress)
+            tiled = tile_slides(slides, patches, slide_mpp, progress, corrections)
 
         if not tiled.results:
             tiled.raise_failures()
@@ -152,6 +174,17 @@ class Model:
         return classifier.score(features, extractor.device)
 
 
+def _pixel_sizes_given(study: State) -> dict[str, float]:
+    """The `mpp` column of `slides.csv`, by fingerprint, so that it follows a slide that is copied."""
+    features, given = study.config.features, {}
+    for entry in study.entries.values():
+        if entry.mpp:
+            with suppress(SlideError):
+                path = features / entry.features if features else study.slide_path(entry.id)
+                given[fingerprint(path)] = entry.mpp
+    return given
+
+
 def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
     """Earlier calls, on other slides or by another model, are kept under a number."""
     earlier = path.read_bytes() if path.exists() else None
@@ -173,4 +206,4 @@ def load_model(path: PathLike, *, device: str = "auto") -> Model:
     if (best := status.best_round) is None:
         raise HcftError(f"{path}: has no finished round yet. Start one with `hcft run`.")
     warn_if_outdated(status, best)
-    return Model(state.folder.round(best).model, device)
+    return Model(state.folder.round(best).model, device, study=state)

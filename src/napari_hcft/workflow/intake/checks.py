@@ -24,6 +24,7 @@ from napari_hcft.slides import open_slide
 from napari_hcft.slides.grid import patch_span
 from napari_hcft.slides.opening import find_slides, fingerprint
 from napari_hcft.store.config import Config
+from napari_hcft.workflow.features.tiling import slides_taking
 from napari_hcft.workflow.intake.annotation_checks import check_annotations
 from napari_hcft.workflow.intake.findings import Intake
 from napari_hcft.workflow.intake.leaks import check_leaks
@@ -91,12 +92,19 @@ def take_in(
     earlier = earlier or {}
     slides = Files(config.slides, find_slides(config.slides)) if config.features and config.slides else None
 
+    entries, corrected = _parse_rows(intake, rows), set()
+    # In a study that has slides already, --slide-mpp must not change those that are only listed again.
+    if config.slides and not config.features and not earlier:
+        corrected = slides_taking(slide_mpp, {e.id: config.slides / e.file for e in entries}, report)
+
     def check(entry: Entry) -> _Checked:
+        if entry.id in corrected and entry.mpp is None:
+            entry = replace(entry, mpp=slide_mpp)
         if config.features:
             return _check_features(entry, config, slides, slide_mpp)
         return _check_slide(entry, config, slide_mpp)
 
-    outcome = each_slide_in_threads(check, _parse_rows(intake, rows), Stage.INTAKE, report)
+    outcome = each_slide_in_threads(check, entries, Stage.INTAKE, report)
     intake.unusable += map(str, outcome.failures.values())
     checked = {each.entry.id: each for each in outcome.results.values()}
     intake.entries = list({**earlier, **{name: each.entry for name, each in checked.items()}}.values())
@@ -142,7 +150,7 @@ def _check_slide(entry: Entry, config: Config, slide_mpp: float | None) -> _Chec
     assert config.slides
     path, patches = config.slides / entry.file, config.settings.patches
     with open_slide(path, mpp=entry.mpp) as slide:
-        if slide.mpp is None and slide_mpp is not None:
+        if slide.mpp is None and slide.pixel_size is None and slide_mpp is not None:
             return _check_slide(replace(entry, mpp=slide_mpp), config, None)
         is_enlarged = patch_span(slide, patches) < patches.size
         return _Checked(entry, path, fingerprint(path), slide.mpp if is_enlarged else None)

@@ -99,7 +99,8 @@ def draft_study(
     `masks` is a folder of tissue masks or regions, named after their slides.
     `classes` lists the mildest first. `groups` merges labels into classes, in that order too.
     `settings` is laid over the recipe, nested as in `study.toml`. `slide_mpp` is the pixel size of
-    slides whose files give none. `columns` names the table's "slide", "label", "patient", "split"
+    slides whose files give none, or, if all give one, a correction.
+    `columns` names the table's "slide", "label", "patient", "split"
     or "mpp" column, where it does not go by a usual name.
     """
     if recipe not in RECIPES:
