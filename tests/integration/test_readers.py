@@ -9,6 +9,7 @@ from scenes import corrupt, scene, write_svs
 
 from napari_hcft import open_slide
 from napari_hcft.errors import SlideError
+from napari_hcft.execution.pipes import Channel
 from napari_hcft.execution.readers import Readers
 from napari_hcft.slides.grid import Grid
 
@@ -20,6 +21,7 @@ CORNERS = np.array([(0, 0), (9000, 0), (250, 250), (500, 250), (0, 9000), (9000,
 def readers(request):
     with closing(Readers(request.param)) as made:
         yield made
+        assert made.failure is None
 
 
 def assembled(blocks):
@@ -60,3 +62,35 @@ def test_a_reader_that_dies_costs_one_slide_and_none_outlives_the_rest(tmp_path)
             assembled(next(readers.stream(slides)))
         assert np.array_equal(assembled(next(readers.stream(slides))), expected)
     assert set(me.children()) <= before
+
+
+def serve_nothing(parent):
+    """A reader process cannot import this module, and so ends as it starts."""
+
+
+def forbidden(*_, **__):
+    raise PermissionError("no more processes")
+
+
+def scrambled(self, buffer, receive=Channel.receive_raw):
+    receive(self, buffer)
+    np.asarray(buffer)[...] = 0
+
+
+@pytest.mark.parametrize(
+    ("target", "fault", "cause"),
+    [
+        ("subprocess.Popen", forbidden, "no more processes"),
+        ("napari_hcft.execution.readers.serve", serve_nothing, "ended as it started"),
+        ("napari_hcft.execution.pipes.Channel.receive_raw", scrambled, "pixels differ"),
+    ],
+)
+def test_faulty_processes_give_way_to_threads(target, fault, cause, tmp_path, monkeypatch, caplog):
+    path = write_svs(tmp_path / "a.svs", scene())
+    monkeypatch.setattr(target, fault)
+    with closing(Readers(3)) as readers:
+        patches = assembled(next(readers.stream([(path, Grid(CORNERS[:4], 64, 64, 0.5))])))
+    assert np.array_equal(patches, open_slide(path).read_patches(CORNERS[:4], 64))
+    (line,) = caplog.messages
+    assert line.startswith("Not using reader processes")
+    assert cause in line
