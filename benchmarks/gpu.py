@@ -1,14 +1,13 @@
-"""Check and time the GPU path. It needs no network and no Qt, and makes its own slides.
+"""Time the whole GPU path beside the baselines. It needs no network and no Qt, and makes its own slides.
 
     python benchmarks/gpu.py [--device cuda] [--source CMU-1-Small-Region.svs] [--weights FILE]
 
-Without a source the tissue is synthetic, and without weights they are random.
-It exits with an error if the device's features differ from the CPU's, or a seed does not repeat.
+Without a source the tissue is synthetic, and without weights they are random. Run `hcft doctor` first:
+it checks that the results are right, and times each fast path alone.
 """
 
 import argparse
 import os
-import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,15 +15,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import ours
 import peers
-from agreement import cosines
 from make_slide import write_slide
 from safetensors.torch import save_file
 
 import napari_hcft
-from napari_hcft.demo.cohort import write_cohort
 from napari_hcft.models.device import Device, choose_device
-from napari_hcft.models.encoder import Encoder
-from napari_hcft.models.extractor import Extractor
 from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.progress import Progress, Stage, silent
 from napari_hcft.settings import EncoderSettings, PatchSettings
@@ -45,7 +40,8 @@ def time_extraction(path: Path, weights: Path, device: Device) -> None:
         os.link(path, slides / f"{index}.svs")
 
     def note(progress: Progress) -> None:
-        encoding.extend([time.perf_counter()] * (progress.stage == Stage.ENCODE))
+        if progress.stage == Stage.ENCODE:
+            encoding.append(time.perf_counter())
 
     options = {"weights": weights, "device": str(device.torch_device), "progress": note}
     whole = peers.seconds(lambda: napari_hcft.extract(slides, slides / "features", **options))
@@ -72,33 +68,6 @@ def time_training(folder: Path, place: str, count: int) -> None:
     print(f"A head's first step on 10,000 patches: {1000 * ours.head_epoch(str(folder), place):.1f} ms")
 
 
-def repeats(folder: Path, weights: Path, device: Device) -> bool:
-    """Whether two runs of a whole round end with the same bytes."""
-    write_cohort(folder, silent)
-    settings = {
-        "patches": {"mpp": 1, "size": 64},
-        "encoder": {"weights": weights},
-        "head": {"max_epochs": 2},
-        "tuning": {"max_epochs": 1},
-    }
-    models = []
-    for name in "ab":
-        study = napari_hcft.Study.create(
-            folder / name, slides=folder / "slides", labels=folder / "labels.csv", settings=settings
-        )
-        study.run(1, device=str(device.torch_device))
-        models.append(study.round(1).model.read_bytes())
-    return models[0] == models[1]
-
-
-def least_cosine(path: Path, encoder: Encoder, device: Device) -> float:
-    """Along a diagonal, from glass into tissue."""
-    with napari_hcft.open_slide(path) as slide:
-        patches = slide.read_patches(np.linspace((0, 0), (slide.width / 2, slide.height / 2), 64), 256)
-    features = (Extractor(encoder, each)(patches) for each in (device, choose_device("cpu", "float32")))
-    return cosines(*features).min()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="auto")
@@ -118,10 +87,6 @@ def main() -> None:
             write_slide(path, factor * side, factor * side, mpp=0.5 / factor, source=given.source)
             time_extraction(path, weights, device)
         time_training(scratch / "bags", str(device.torch_device), 32 if on_cpu else 16_384)
-        least = least_cosine(scratch / "20x.svs", encoder, device)
-        same = repeats(scratch / "cohort", weights, device)
-    print(f"Least cosine to the CPU's float32: {least:.5f}. A seed repeats exactly: {same}.")
-    sys.exit(not (least >= 0.999 and same))
 
 
 if __name__ == "__main__":

@@ -17,10 +17,12 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        env: [py311-pyqt6-oldest, py313-pyside6]
+        env: [py311-lowest, py313-pyside6]
         include:
           - os: ubuntu-latest
             env: lint,docs,noqt
+          - os: ubuntu-latest
+            env: py313-pyqt6
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -34,3 +36,4 @@ jobs:
       - run: tox -e ${{ matrix.env }}
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+          UV_TORCH_BACKEND: cpu
