@@ -136,6 +136,8 @@ class EncoderSettings(Section):
     """int8 encodes twice as fast on an x86 CPU. Its features cannot be mixed with others."""
     imported_width: int | None = Field(None, ge=2, le=16_384)
     """Set if another tool made the features: how many it made per patch."""
+    imported_microns: float | None = Field(None, gt=0)
+    """The side of that tool's patches in microns, if it is known. Features of another size are refused."""
 
 
 class TrainingSettings(Section):

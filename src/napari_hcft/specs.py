@@ -30,6 +30,8 @@ class EncoderSpec(Section):
     imported_from: str = ""
     """The encoder that another tool used. There is then no network, only features of `imported_width`."""
     imported_width: int = Field(0, ge=0, le=16_384)
+    imported_microns: float | None = Field(None, gt=0)
+    """The side of that tool's patches, if it is known."""
 
     @property
     def is_plain_resnet(self) -> bool:

@@ -12,8 +12,7 @@ from PIL import Image
 from scenes import PATCH, asap, hcft, make_study, read_rows, square, write_rows
 
 from napari_hcft import HcftError, Study, load_model
-from napari_hcft.exchange.features import describe_features, write_layout
-from napari_hcft.settings import PatchSettings
+from napari_hcft.exchange.features import write_layout
 from napari_hcft.slides.grid import Grid
 
 
@@ -67,14 +66,6 @@ def test_a_study_from_imported_features_gives_the_same_heatmaps(layout, layouts,
     assert [made.record.quick for made in study.run().rounds] == [False, True]
     heatmap = study.scores("tumor_7", 1).scores.heatmap(1)
     assert set(np.argsort(-heatmap)[:9]) == set(np.argsort(-ours.scores.heatmap(1))[:9])
-
-
-def test_stamps_microns_become_level_0_pixels(tmp_path):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.update(feats=np.ones((2, 8), np.float16), coords=[[256.0, 0], [512, 256]])
-        file.attrs.update(extractor="uni", unit="um", tile_size_um=256, tile_size_px=224)
-    grid = describe_features(tmp_path / "a.h5", 0.25, PatchSettings()).grid
-    assert (grid.span, grid.coords.tolist()) == (1024, [[1024, 0], [2048, 1024]])
 
 
 def test_patches_off_the_grid_are_drawn_in_their_places():
@@ -212,3 +203,25 @@ def test_features_of_regions_larger_than_any_patch_are_taken(cohort, tmp_path):
         grid = Grid(np.array([(0, 0), (4096, 0)]), 4096, 4096, 0.5)
         write_layout(tmp_path / "features", "trident", slide.stem, grid, np.ones((2, 8), np.float32), "hipt")
     assert len(from_features(tmp_path / "study", cohort, tmp_path / "features").slides) == 16
+
+
+def test_features_of_another_magnification_are_refused(layouts, cohort, tmp_path):
+    mixed = shutil.copytree(layouts / "stamp", tmp_path / "mixed")
+    with h5py.File(mixed / "tumor_0.h5", "r+") as file:
+        file["coords"][:] *= 2
+        file.attrs["tile_size_um"] *= 2
+    cause = r"tumor_0\.h5: .*another magnification.* 64 µm wide, and the study's 32"
+    with pytest.raises(HcftError, match=cause):
+        from_features(tmp_path / "study", cohort, mixed)
+    study = from_features(tmp_path / "study", cohort, mixed, skip_unusable=True)
+    study.run(0)
+    with pytest.raises(HcftError, match=cause):
+        study.model().predict(mixed / "tumor_0.h5")
+
+
+def test_features_of_another_scan_are_refused(layouts, cohort, tmp_path):
+    features = shutil.copytree(layouts / "trident", tmp_path / "features")
+    with h5py.File(features / "features_resnet18" / "tumor_0.h5", "r+") as file:
+        file["coords"].attrs["level0_width"] = 512
+    with pytest.raises(HcftError, match=r"tumor_0\.h5: was made from a slide 512 pixels wide"):
+        from_features(tmp_path / "study", cohort, features, slides=cohort / "slides")

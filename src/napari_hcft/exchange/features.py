@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 
 from napari_hcft.errors import HcftError, SlideError
+from napari_hcft.exchange.feature_scale import read_scale
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.settings import PatchSettings
-from napari_hcft.slides.grid import MAX_CELLS, MAX_PATCHES, Grid
+from napari_hcft.slides.grid import MAX_PATCHES, Grid
 from napari_hcft.slides.opening import slide_id
-from napari_hcft.slides.slide import MAX_SIDE
 from napari_hcft.store.bags import creating_hdf5, open_hdf5
 
 Layout = Literal["clam", "trident", "stamp"]
@@ -30,13 +30,22 @@ class FeatureFile:
     """CLAM's files do not say."""
     width: int | None
     """None for a `.pt` file, which only torch can open."""
+    microns: float | None
+    """The side of a patch, if it is known."""
+    slide_width: float | None
+    """In level-0 pixels, if the files say."""
 
 
 def find_features(folder: Path) -> list[Path]:
     """Feature files in a folder and below it. CLAM writes each slide twice, and once without features."""
     if not folder.is_dir():
         raise HcftError(f"{folder}: no such folder.")
-    full = [path for path in sorted(folder.rglob("[!.]*.h5")) if path.parent.name != "patches"]
+    # TRIDENT may also have written one vector for each slide.
+    full = [
+        path
+        for path in sorted(folder.rglob("[!.]*.h5"))
+        if path.parent.name != "patches" and not path.parent.name.startswith("slide_features_")
+    ]
     names = {path.stem for path in full}
     return full + [path for path in sorted(folder.rglob("[!.]*.pt")) if path.stem not in names]
 
@@ -47,51 +56,41 @@ def feature_id(name: str) -> str:
 
 def describe_features(path: Path, slide_mpp: float | None, usual: PatchSettings) -> FeatureFile:
     """With no `slide_mpp`, and none in the file, patches are taken to have the `usual` pixel size."""
-    # CLAM keeps the patches' size, and for a bare tensor their places too, in a folder beside the features.
-    beside = path.parent.parent / "patches" / f"{path.stem}.h5"
-    if path.suffix == ".pt" and not beside.exists():
-        raise SlideError(path, f"holds no coordinates, and {beside} is missing.")
     notes: dict[str, Any] = {}
-    if beside.exists():
-        with _opened(beside) as file:
+    if companion := _companion(path):
+        with _opened(companion) as file:
             coords, notes = _coords(path, file), dict(file["coords"].attrs)
-    encoder, width = UNNAMED, None
+    encoder, width, from_stamp = UNNAMED, None, False
     if path.suffix != ".pt":
         with _opened(path) as file:
             features, coords = _features(path, file), _coords(path, file)
             notes |= {**file.attrs, **file["coords"].attrs, **features.attrs}
-            encoder, width = str(notes.get("encoder", notes.get("extractor", UNNAMED))), features.shape[1]
+            encoder = str(notes.get("encoder", notes.get("extractor", UNNAMED)))
+            width, from_stamp = features.shape[1], features.name == "/feats"
             if len(features) != len(coords):
                 raise SlideError(path, f"has {len(features)} rows of features but {len(coords)} of coords.")
     try:
-        return FeatureFile(_grid(coords, notes, slide_mpp, usual), encoder, width)
-    except (ValueError, TypeError, KeyError, ArithmeticError) as error:
+        scale = read_scale(coords, notes, slide_mpp, usual, from_stamp=from_stamp)
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise SlideError(path, f"its patches' places or size make no sense ({error}).") from error
+    return FeatureFile(scale.grid, encoder, width, scale.microns, scale.slide_width)
+
+
+def _companion(path: Path) -> Path | None:
+    """The file of the patches' places and size, which CLAM and TRIDENT keep beside the features."""
+    output = path.parent.parent
+    candidates = [output / "patches" / f"{path.stem}.h5", output / "patches" / f"{path.stem}_patches.h5"]
+    if path.suffix == ".pt":
+        candidates.append(output / "h5_files" / f"{path.stem}.h5")
+    found = next((candidate for candidate in candidates if candidate.exists()), None)
+    if path.suffix == ".pt" and not found:
+        raise SlideError(path, f"holds no coordinates, and {candidates[0]} is missing.")
+    return found
 
 
 def read_foreign_features(path: Path) -> Floats:
     with _opened(path) as file:
         return _features(path, file).astype(np.float32)[()]
-
-
-def _grid(coords: np.ndarray, notes: dict[str, Any], slide_mpp: float | None, usual: PatchSettings) -> Grid:
-    size = int(notes.get("tile_size_px", notes.get("patch_size", usual.size)))
-    if "tile_size_um" in notes:  # STAMP works in microns.
-        slide_mpp = slide_mpp or float(notes["tile_size_um"]) / size
-        coords, span = coords / slide_mpp, float(notes["tile_size_um"]) / slide_mpp
-    elif "patch_size" in notes:
-        span = float(notes.get("patch_size_level0", size * np.ravel(notes.get("downsample", 1))[0]))
-    else:  # The commonest step from one patch to the next.
-        steps, counts = np.unique(np.abs(np.diff(coords, axis=0)).max(axis=1), return_counts=True)
-        span = float(steps[counts.argmax()]) if len(steps) else size
-    places = np.rint(coords)
-    if (
-        not (span >= 1 and places.min() >= -span and places.max() <= MAX_SIDE)
-        or np.prod(places.max(axis=0) / span) > MAX_CELLS
-    ):
-        raise ValueError("they lie outside any slide")
-    slide_mpp = slide_mpp or float(notes.get("level0_mpp", usual.mpp * size / span))
-    return Grid(places.clip(0).astype(np.int64), round(span), size, slide_mpp)
 
 
 @contextmanager
@@ -123,7 +122,8 @@ def _table(path: Path, file: h5py.File, name: str) -> h5py.Dataset:
 
 
 def _features(path: Path, file: h5py.File) -> h5py.Dataset:
-    return _table(path, file, "feats" if file.get("feats", getlink=True) else "features")
+    name = next((name for name in ("feats", "patch_embeddings") if file.get(name, getlink=True)), "features")
+    return _table(path, file, name)
 
 
 def _coords(path: Path, file: h5py.File) -> np.ndarray:
@@ -146,6 +146,7 @@ def write_layout(folder: Path, layout: Layout, name: str, grid: Grid, features: 
                 patch_size_level0=grid.span,
                 level0_magnification=round(10 / grid.slide_mpp),
                 target_magnification=round(10 / grid.patch_mpp, 1),
+                level0_mpp=grid.slide_mpp,
                 overlap=0,
                 name=name,
             )

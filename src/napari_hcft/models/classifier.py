@@ -10,6 +10,7 @@ from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.mining.linear import Linear
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.feature_pattern import AXES, FeaturePattern, principal_axes
 from napari_hcft.models.heads import HEADS
 from napari_hcft.specs import ModelSpec
 
@@ -19,6 +20,8 @@ class Classifier(nn.Module):
 
     typical_features: torch.Tensor
     """The mean over some training patches."""
+    feature_axes: torch.Tensor | None
+    """For imported features, the principal axes of those patches."""
 
     def __init__(self, spec: ModelSpec, encoder: Encoder | None = None) -> None:
         super().__init__()
@@ -30,10 +33,19 @@ class Classifier(nn.Module):
             nn.Linear(width, len(spec.task.patch_labels)) if spec.has_patch_classifier else None
         )
         self.register_buffer("typical_features", torch.zeros(width))
+        self.register_buffer("feature_axes", torch.zeros(AXES, width) if spec.encoder.imported_from else None)
         self.eval()
 
     def note_typical(self, features: Floats) -> None:
         self.typical_features.copy_(torch.from_numpy(features.mean(axis=0)))
+        if self.feature_axes is not None:
+            self.feature_axes.copy_(torch.from_numpy(principal_axes(features)))
+
+    @property
+    def feature_pattern(self) -> FeaturePattern:
+        """What imported features must resemble."""
+        assert self.feature_axes is not None
+        return FeaturePattern(self.typical_features.numpy(), self.feature_axes.numpy())
 
     def with_new_patch_classifier(self) -> "Classifier":
         """The next round's networks, if that round is quick."""
@@ -45,6 +57,7 @@ class Classifier(nn.Module):
         }
         following = Classifier(spec.model_copy(update=changes), self.encoder)
         following.head, following.typical_features = self.head, self.typical_features
+        following.feature_axes = self.feature_axes
         return following
 
     def set_patch_classifier(self, linear: Linear) -> None:
@@ -60,7 +73,10 @@ class Classifier(nn.Module):
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        self.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
+        if self.feature_axes is not None:
+            tensors.setdefault("feature_axes", self.feature_axes)  # Models from before 0.4.0 have none.
+        self.load_state_dict(tensors)
 
     def score(self, features: Floats, device: Device) -> Scores:
         self.head.to(device.torch_device).eval()

@@ -38,7 +38,12 @@ def _named(settings: EncoderSettings) -> Preset:
     name = settings.name
     if settings.imported_width:
         return Preset(
-            EncoderSpec(architecture="imported", imported_from=name, imported_width=settings.imported_width),
+            EncoderSpec(
+                architecture="imported",
+                imported_from=name,
+                imported_width=settings.imported_width,
+                imported_microns=settings.imported_microns,
+            ),
             random=True,
         )
     if name in PRESETS:

@@ -114,7 +114,8 @@ class NewStudyForm(QWidget):
             for role in ("slide", "label", "patient", "split")
         }
         self.settings = SettingsForm(
-            {"patches": "Patches", "encoder": "Encoder"}, hidden=["encoder.weights", "encoder.imported_width"]
+            {"patches": "Patches", "encoder": "Encoder"},
+            hidden=["encoder.weights", "encoder.imported_width", "encoder.imported_microns"],
         )
         suggest(self.settings.sections["encoder"]["name"].native, PRESETS)
         extras = {

@@ -20,9 +20,9 @@ _MAX_FAILED_SHARE = 0.2
 
 def _tile(state: State, patches: PatchSettings, name: str, device: str = "") -> TiledSlide:
     if folder := state.config.features:
-        entry = state.entries[name]
+        entry, encoder = state.entries[name], state.settings.encoder
         return TiledSlide.imported(
-            name, folder / entry.features, entry.mpp, patches, state.settings.encoder.name
+            name, folder / entry.features, entry.mpp, patches, encoder.name, encoder.imported_microns
         )
     with state.open_slide(name) as slide:
         return TiledSlide.of(name, slide, state.tissue(name, slide), patches)

@@ -35,10 +35,16 @@ class TiledSlide:
 
     @classmethod
     def imported(
-        cls, name: str, path: Path, slide_mpp: float | None, patches: PatchSettings, encoder: str
+        cls,
+        name: str,
+        path: Path,
+        slide_mpp: float | None,
+        patches: PatchSettings,
+        encoder: str,
+        microns: float | None,
     ) -> "TiledSlide":
         """Here `path` is another tool's feature file."""
-        return cls._keyed(name, path, imported_grid(path, slide_mpp, patches, encoder))
+        return cls._keyed(name, path, imported_grid(path, slide_mpp, patches, encoder, microns))
 
     @classmethod
     def _keyed(cls, name: str, path: Path, grid: Grid) -> "TiledSlide":

@@ -23,7 +23,7 @@ from napari_hcft.slides.opening import fingerprint
 from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.features.feeding import Feeder
-from napari_hcft.workflow.features.importing import check_kinship
+from napari_hcft.workflow.features.importing import check_same_encoder
 from napari_hcft.workflow.features.tiling import TiledSlide, corrected_mpp, tile_slides
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import read_status, warn_if_outdated
@@ -101,7 +101,12 @@ class Model:
             files = named_slides(slides, find_features)
             tiled = each_slide_in_threads(
                 lambda n: TiledSlide.imported(
-                    n, files[n], slide_mpp or corrected_mpp(files[n], corrections), patches, source
+                    n,
+                    files[n],
+                    slide_mpp or corrected_mpp(files[n], corrections),
+                    patches,
+                    source,
+                    self.spec.encoder.imported_microns,
                 ),
                 list(files),
                 Stage.INTAKE,
@@ -119,7 +124,7 @@ class Model:
             for rows, block in blocks:
                 features[rows] = block
             if source:
-                check_kinship(slide.path, features.mean(axis=0), classifier.typical_features.numpy())
+                check_same_encoder(slide.path, features, classifier.feature_pattern)
             scores = self._score(features)
             if out is not None:
                 write_scores(Path(out) / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))

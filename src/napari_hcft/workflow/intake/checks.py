@@ -16,7 +16,7 @@ from napari_hcft.cohort.entries import (
 from napari_hcft.cohort.splits import complete_splits, reasons_not_to_train
 from napari_hcft.cohort.table import Row, read_table
 from napari_hcft.errors import HcftError, did_you_mean, some_of
-from napari_hcft.exchange.features import describe_features
+from napari_hcft.exchange.features import FeatureFile, describe_features
 from napari_hcft.execution.batch import each_slide_in_threads
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import Task, TaskKind, validated
@@ -26,6 +26,7 @@ from napari_hcft.slides.opening import find_slides, fingerprint
 from napari_hcft.store.config import Config
 from napari_hcft.workflow.features.tiling import slides_taking
 from napari_hcft.workflow.intake.annotation_checks import check_annotations
+from napari_hcft.workflow.intake.feature_checks import check_fit, other_magnifications
 from napari_hcft.workflow.intake.findings import Intake
 from napari_hcft.workflow.intake.leaks import check_leaks
 from napari_hcft.workflow.intake.matching import Files, name_key
@@ -43,6 +44,7 @@ class _Checked:
     content: str
     enlarged_from: float | None = None
     """The slide's pixel size, if it has less detail than the patches."""
+    features: FeatureFile | None = None
 
 
 def choose_task(
@@ -107,6 +109,11 @@ def take_in(
     outcome = each_slide_in_threads(check, entries, Stage.INTAKE, report)
     intake.unusable += map(str, outcome.failures.values())
     checked = {each.entry.id: each for each in outcome.results.values()}
+    if config.features:
+        files = {name: (each.path, each.features) for name, each in checked.items() if each.features}
+        for name in other_magnifications(intake, files, config, earlier):
+            del checked[name], files[name]
+        intake.imported = dict(files.values())
     intake.entries = list({**earlier, **{name: each.entry for name, each in checked.items()}}.values())
     check_leaks(intake, {name: (each.path, each.content) for name, each in checked.items()}, earlier)
     intake.entries = complete_splits(sorted(intake.entries, key=lambda e: e.id), config.settings.seed)
@@ -166,10 +173,12 @@ def _check_features(entry: Entry, config: Config, slides: Files | None, slide_mp
     if slides and len(found) == 1:
         with open_slide(slides.folder / found[0], mpp=entry.mpp, fallback_mpp=slide_mpp) as slide:
             entry = replace(entry, file=found[0], mpp=slide.mpp)
+            described = describe_features(path, entry.mpp, config.settings.patches)
+            check_fit(path, described, slide)
     else:
         entry = replace(entry, mpp=entry.mpp or slide_mpp)
-    describe_features(path, entry.mpp, config.settings.patches)
-    return _Checked(entry, path, fingerprint(path))
+        described = describe_features(path, entry.mpp, config.settings.patches)
+    return _Checked(entry, path, fingerprint(path), features=described)
 
 
 def _rare_classes(intake: Intake) -> list[str]:

@@ -142,9 +142,8 @@ def draft_study(
     names_patients = any(not marks_no_value(row.patient) for row in rows)
     rows = match_rows(intake, replace(table, rows=rows), Files.of(config))
     take_in(intake, with_patients(intake, rows, required=names_patients), config, slide_mpp, progress)
-    if config.features and intake.entries:
-        files = {config.features / entry.features: entry.mpp for entry in intake.entries}
-        values = merged(values, common_settings(files, chosen.patches))
+    if config.features and intake.imported:
+        values = merged(values, common_settings(intake.imported, chosen.patches))
         values["rounds"] = min(chosen.rounds, int(chosen.selection.method != "wsi-ft"))
         config = replace(config, settings=validated(Settings, values, config.features))
     return Draft(source, config, intake, _whole(masks))

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from napari_hcft.errors import HcftError, SlideError
+from napari_hcft.errors import HcftError
 from napari_hcft.execution.batch import Advance, each_slide
 from napari_hcft.execution.machines import Machines
 from napari_hcft.metrics.scores import Floats, Scores
@@ -17,14 +17,14 @@ from napari_hcft.mining.selection import ALL, Rows
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
-from napari_hcft.progress import Reporter, Stage, silent
+from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import PatchSettings
 from napari_hcft.store.bags import ScoredSlide, read_features, read_scores, write_scores
 from napari_hcft.store.model_file import read_model_weights, read_spec
 from napari_hcft.store.rounds import Predictions, RoundFolder, SlidePrediction, write_json
 from napari_hcft.training.head import LabelledBag
 from napari_hcft.workflow.features.encoding import FeatureBatch, encode_slides
-from napari_hcft.workflow.features.importing import check_kinship
+from napari_hcft.workflow.features.importing import from_other_encoders
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.features.tiling import TiledSlide
 from napari_hcft.workflow.state import DAMAGE, State
@@ -71,22 +71,9 @@ class RoundModel:
         roster.note(DAMAGE, outcome.results, {name: note for name, note in outcome.results.items() if note})
 
         if self.classifier.spec.encoder.imported_from:
-            roster.record(
-                Stage.ENCODE, (), self._strangers([t for t in slides if t.id not in outcome.failures])
-            )
-
-    def _strangers(self, slides: Sequence[TiledSlide]) -> dict[str, SlideError]:
-        """Imported slides that another encoder made. Before there is a model, the majority decides."""
-        means = {tiled.id: self.features(tiled.id).mean(axis=0) for tiled in slides}
-        paths, typical = {tiled.id: tiled.path for tiled in slides}, self.classifier.typical_features.numpy()
-        if means and not typical.any():
-            typical = np.median(list(means.values()), axis=0)
-        return each_slide(
-            lambda name, _: check_kinship(paths[name], means[name], typical),
-            list(means),
-            Stage.ENCODE,
-            silent,
-        ).failures
+            paths = {tiled.id: tiled.path for tiled in slides if tiled.id not in outcome.failures}
+            foreign = from_other_encoders(paths, self.features, self.classifier.feature_pattern)
+            roster.record(Stage.ENCODE, (), foreign)
 
     def features(self, slide: str, rows: Rows = ALL) -> Floats:
         return read_features(self._features / f"{slide}.h5", rows)
