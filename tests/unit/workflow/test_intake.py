@@ -1,9 +1,11 @@
 """From a table and a folder to a study's slides, and what `update` makes of them."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scenes import asap, edit_rows, read_rows, scene, square, write_rows, write_tiff
 
@@ -221,3 +223,43 @@ def test_a_lesion_slide_whose_file_outlines_nothing_is_named_and_not_scored(rows
     truth = Truth(create(tmp_path, rows, annotations=folder).state)
     assert [truth.outlines(slide) for slide in ("s0", "s3", "s6", "s10")] == [{}, None, None, None]
     assert truth.outlines("s7")[1].area == 2 * 50 * 50
+
+
+def test_a_file_column_finds_a_slide_and_tells_namesakes_apart(rows, tmp_path):
+    add_slide(tmp_path, "rescans/s1")
+    rows = [row | {"file": ""} for row in rows]
+    rows[0] |= {"slide_id": "first", "file": "s0.tif"}
+    rows[1] |= {"file": "rescans\\s1.tif"}
+    intake = check(tmp_path, rows)
+    assert (intake.unusable, intake.entries[0].file, intake.entries[1].file) == (
+        [],
+        "s0.tif",
+        "rescans/s1.tif",
+    )
+
+
+def test_a_row_stands_for_all_the_scenes_of_its_file(rows, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "slides" / "both.ome.tif") as file:
+        for seed in (1, 2):
+            file.write(
+                scene(100, 100, seed), tile=(64, 64), metadata={"PhysicalSizeX": 1, "PhysicalSizeY": 1}
+            )
+    rows += [{"slide_id": "both", "label": "normal"}, {"slide_id": "both-scene2", "label": "tumor"}]
+    intake = check(tmp_path, [{"slide_id": row["slide_id"], "label": row["label"]} for row in rows])
+    assert [(e.id, e.patient, e.label) for e in intake.entries[:2]] == [
+        ("both-scene1", "both", 0),
+        ("both-scene2", "both", 1),
+    ]
+
+
+def test_only_qupaths_outlines_count_from_the_scanned_area(rows, tmp_path):
+    path = write_tiff(tmp_path / "slides" / "s2.tif", scene(256, 256), factors=(1,))
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        sizes = file.pages[0].tags["TileByteCounts"]
+        sizes.overwrite([0 if index < 4 or index % 4 < 2 else size for index, size in enumerate(sizes.value)])
+    (folder := tmp_path / "annotations").mkdir()
+    state = create(tmp_path, rows, annotations=folder).state
+    for properties, corner in (({"objectType": "annotation"}, (128, 64)), ({"tissue_id": 0}, (0, 0))):
+        geometry = {"type": "Polygon", "coordinates": [square(0, 0, 50)]}
+        (folder / "s2.geojson").write_text(json.dumps({"geometry": geometry, "properties": properties}))
+        assert Truth(state).outlines("s2")[1].bounds[:2] == corner

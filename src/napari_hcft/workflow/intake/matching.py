@@ -93,7 +93,7 @@ def match_rows(
     without_slides = []
     for row in table:
         key = name_key(row.slide)
-        named = [known[key]] if key in known else files.by_key.get(key, [])
+        named = [known[key]] if key in known else _named_files(row, files)
         is_patient = table.by_patient or bool(_TCGA_PATIENT_OR_SAMPLE.fullmatch(key))
         if not row.slide:
             intake.unusable.append(f"{row.where}: names no slide.")
@@ -114,6 +114,13 @@ def match_rows(
         intake.notes.append(f"Not listed, and left out: {some_of(list(map(files.id_of, left_out)))}.")
     rows = [row for file, claimants in claims.items() for row in _rows_for(intake, file, claimants, files)]
     return _labelled(intake, rows)
+
+
+def _named_files(row: Row, files: Files) -> list[str]:
+    """By the slide's name or else its `file` column. A folder in either tells namesakes apart."""
+    paths = [path.replace("\\", "/") for path in (row.slide, row.features, row.file) if path]
+    found = next((files.by_key[key] for key in map(name_key, paths) if key in files.by_key), [])
+    return [file for file in found if file in paths and "/" in file] or found
 
 
 def _either(files: Files, found: Iterable[str]) -> str:
