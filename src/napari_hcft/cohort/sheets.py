@@ -42,6 +42,10 @@ class Sheet:
     open_quote: int | None = None
     """In a text file, a line whose quotation mark is never closed, and so takes in all that follows."""
 
+    def check_quotes(self, path: Path) -> None:
+        if self.open_quote:
+            raise HcftError(f"{path}: line {self.open_quote} has a quotation mark that is never closed.")
+
 
 def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in _WORKBOOKS
@@ -57,7 +61,7 @@ def read_sheets(path: Path) -> Iterator[Sheet]:
 
 
 def _add_row(path: Path, sheet: Sheet, line: int, cells: Cells) -> None:
-    if filled := {column: unprotect_cell(cell.strip()) for column, cell in cells.items() if cell.strip()}:
+    if filled := {column: unprotect_cell(text) for column, cell in cells.items() if (text := cell.strip())}:
         sheet.rows[line] = filled
     if len(sheet.rows) > MAX_ROWS + MAX_TITLE_ROWS:
         raise HcftError(f"{path}: has more than {MAX_ROWS:,} rows, which is the limit.")

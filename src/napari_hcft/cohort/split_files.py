@@ -32,8 +32,7 @@ def _header_line(sheet: Sheet) -> int | None:
 
 
 def _splits(path: Path, sheet: Sheet, header_line: int) -> dict[str, str]:
-    if sheet.open_quote:
-        raise HcftError(f"{path}: line {sheet.open_quote} has a quotation mark that is never closed.")
+    sheet.check_quotes(path)
     header = sheet.rows[header_line]
     places = {place: split for place, heading in header.items() if (split := split_named(heading))}
     splits: dict[str, str] = {}
@@ -48,4 +47,6 @@ def _splits(path: Path, sheet: Sheet, header_line: int) -> dict[str, str]:
                 continue
             if splits.setdefault(slide, split) != split:
                 raise HcftError(f"{path}: '{slide}' is in both {splits[slide]} and {split}.")
+    if not splits:
+        raise HcftError(f"{path}: has a header but no slides.")
     return splits

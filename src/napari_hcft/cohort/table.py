@@ -99,9 +99,11 @@ def read_table(
     -------
     Table
     """
+    if unknown := {*(columns or ()), *(remembered or ())} - COLUMN_NAMES.keys():
+        raise HcftError(f"There is no '{min(unknown)}' column to name. There are: {', '.join(COLUMN_NAMES)}.")
     names = dict(COLUMN_NAMES)
     for role, heading in (remembered or {}).items():
-        names[role] = (plain(heading), *names.get(role, ()))
+        names[role] = (plain(heading), *names[role])
     for role, heading in (columns or {}).items():
         names[role] = (plain(heading),)
     header, notes = _find_header(path, names, columns or {})
@@ -120,7 +122,7 @@ def read_table(
     unusual = {
         role: header.headings[place]
         for role, place in header.places.items()
-        if names[role] != COLUMN_NAMES.get(role) or plain(header.headings[place]) not in names[role]
+        if names[role] != COLUMN_NAMES[role] or plain(header.headings[place]) not in names[role]
     }
     return Table(rows, unusual, notes, header.by_patient)
 
@@ -211,8 +213,7 @@ def _facts(header: _Header) -> set[tuple[str | None, str, str]]:
 def _check_lines(path: Path, header: _Header, body: Mapping[int, Cells], ragged: bool) -> None:
     """In a text file, a stray quotation mark or separator moves values out of their columns."""
     sheet = header.sheet
-    if sheet.open_quote:
-        raise HcftError(f"{path}: line {sheet.open_quote} has a quotation mark that is never closed.")
+    sheet.check_quotes(path)
     if ragged or not (width := sheet.widths.get(header.line)):
         return
     for line, cells in body.items():
@@ -251,20 +252,12 @@ def _other_columns(header: _Header, body: Mapping[int, Cells]) -> dict[int, str]
 
 
 def _row(header: _Header, others: Mapping[int, str], line: int, cells: Cells) -> Row:
-    def shown(role: str) -> str:
-        return cells.get(header.places.get(role, -1), "")
-
-    def stored(role: str) -> str:
-        return header.sheet.stored.get((line, header.places.get(role, -1)), shown(role))
-
-    return Row(
-        line,
-        shown("slide"),
-        stored("label"),
-        shown("patient"),
-        "" if marks_no_value(shown("split")) else shown("split"),
-        "" if marks_no_value(stored("mpp")) else stored("mpp"),
-        shown("file"),
-        shown("features"),
-        others=tuple((heading, cells.get(place, "")) for place, heading in others.items()),
-    )
+    values = {role: cells.get(place, "") for role, place in header.places.items()}
+    for role in ("label", "mpp"):  # Only ids owe anything to their format.
+        if role in values:
+            values[role] = header.sheet.stored.get((line, header.places[role]), values[role])
+    for role in ("split", "mpp"):
+        if marks_no_value(values.get(role, "")):
+            values[role] = ""
+    kept = tuple((heading, cells.get(place, "")) for place, heading in others.items())
+    return Row(line, **values, others=kept)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 # Each column's usual names, likeliest first, as `plain` gives them.
 COLUMN_NAMES = {
@@ -44,7 +45,8 @@ _NO_LABEL = {
     *("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#spill!", "#nv"),
 }
 # These can be classes, as "-" is beside "+", but not patients, splits or pixel sizes.
-_NO_VALUE = _NO_LABEL | {"", "na", "none", "unknown", "-", "–", "—", '"', "ditto"}
+_NO_VALUE = _NO_LABEL | {"", "na", "none", "unknown", "-", "–", "—"}
+_AS_ABOVE = {'"', "''", "〃", "^", "ditto", "idem", "same", "as above", "same as above"}
 
 
 def plain(name: str) -> str:
@@ -52,6 +54,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
 
 
+@lru_cache(1024)
 def split_named(text: str) -> str | None:
     """The split that a cell or a heading names, as 'train', 'val' or 'test'."""
     return _SPLIT_NAMES.get(plain(text).removesuffix("set"))
@@ -63,4 +66,6 @@ def marks_no_label(label: str) -> bool:
 
 
 def marks_no_value(cell: str) -> bool:
-    return cell.casefold() in _NO_VALUE
+    """Whether a cell is blank, says that its value is missing, or only points to another."""
+    text = cell.casefold()
+    return text in _NO_VALUE or text in _AS_ABOVE

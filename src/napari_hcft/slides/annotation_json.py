@@ -14,6 +14,7 @@ from napari_hcft.slides.drawings import Drawn, ellipse, polygon, repaired
 
 Json = dict[str, Any]
 
+_ELEMENTS_WITHOUT_AREA = ("point", "arrow", "heatmap", "griddata", "image", "pixelmap")
 _QUPATH_PROPERTIES = {"objectType", "object_type", "classification", "isLocked"}
 _GROUP_PROPERTIES = ("classification", "label", "class", "class_name", "category", "group")
 _GROUP_WORDS = re.compile("class|label|categ|group|type|tissue|diagnos", re.I)
@@ -99,4 +100,6 @@ def _element(element: Json) -> shapely.Geometry:
         box = shapely.box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         upright = ellipse(x, y, width, height) if kind == "ellipse" else repaired(box)
         return affinity.rotate(upright, element.get("rotation", 0), origin=(x, y), use_radians=True)
+    if kind not in _ELEMENTS_WITHOUT_AREA:
+        raise ValueError(f"an element has the unknown type '{kind}'")
     return shapely.Polygon()

@@ -134,6 +134,7 @@ def test_patch_truth_needs_shared_area_and_honours_exclusions(tmp_path):
         ("a.xml", asap(("_0", [*OUTER, ("nan", 0)])), "readable"),
         ("a.annotations", layers("V", Layer_1=[(0, 0, OUTER)], Layer_2=[(0, 0, STROMA)]), "'Layer 1'"),
         ("a.json", '{"elements": [{"type": "circle"}]}', "'center' is missing"),
+        ("a.json", '{"elements": [{"type": "Polygon"}]}', "unknown type 'Polygon'"),
         ("a.png", "text", "not a picture"),
         ("a.tif", "text", "not a picture"),
     ],

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from pathlib import Path
 
-from napari_hcft.errors import SlideError, some_of
+from napari_hcft.errors import SlideError
 from napari_hcft.exchange.features import FeatureFile
 from napari_hcft.slides import Slide
 from napari_hcft.store.config import Config
@@ -45,7 +45,7 @@ def other_magnifications(
                 refused.append(name)
     if unknown := [name for name, (_, described) in files.items() if not described.microns]:
         intake.notes.append(
-            "The magnification of these features is not in their files, so it is assumed and cannot be "
-            f"checked (--slides or --slide-mpp may tell it): {some_of(unknown)}."
+            f"{len(unknown)} feature file(s), such as {unknown[0]}, do not give their magnification, "
+            "so it is assumed and cannot be checked. --slides or --slide-mpp may tell it."
         )
     return refused

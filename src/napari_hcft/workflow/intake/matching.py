@@ -1,10 +1,11 @@
 """Finding the file, or the files, that each row of a label table names."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,6 +23,15 @@ from napari_hcft.workflow.intake.findings import Intake
 _MAX_HINTS = 50
 _TCGA_PATIENT_OR_SAMPLE = re.compile(r"tcga-\w\w-\w{4}(-\d\d\w?)?")
 _TCGA_NORMAL_TISSUE = re.compile(r"tcga-\w\w-\w{4}-1\d")
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """A row that stands for a slide."""
+
+    row: Row
+    exactness: float
+    """Infinite if it names the slide itself. Else the length of the sample's, patient's or file's name."""
 
 
 def name_key(name: str) -> str:
@@ -89,7 +99,7 @@ def match_rows(
     known = known or {}
     keys = {name_key(row.slide) for row in table}
     unlisted = [files.id_of(found[0]) for key, found in files.by_key.items() if key not in keys]
-    claims: dict[str, list[Row]] = defaultdict(list)
+    claims: dict[str, list[_Claim]] = defaultdict(list)
     without_slides = []
     for row in table:
         key = name_key(row.slide)
@@ -101,7 +111,7 @@ def match_rows(
             intake.unusable.append(f"{row.where}: '{row.slide}' could be {_either(files, named)}.")
         elif found := _files_of(key, named, files, is_patient):
             for file in found:
-                claims[file].append(row)
+                claims[file].append(_Claim(row, math.inf if file in named else len(key)))
         elif is_patient:
             without_slides.append(row.slide)
         else:
@@ -112,7 +122,7 @@ def match_rows(
         findings.append(f"{len(patients)} patient(s) have no slide in {files.folder}: {some_of(patients)}.")
     if left_out := files.apart_from([*claims, *known.values()]):
         intake.notes.append(f"Not listed, and left out: {some_of(list(map(files.id_of, left_out)))}.")
-    rows = [row for file, claimants in claims.items() for row in _rows_for(intake, file, claimants, files)]
+    rows = [row for file in claims for row in _rows_for(intake, file, claims[file], files)]
     return _labelled(intake, rows)
 
 
@@ -136,13 +146,12 @@ def _files_of(key: str, named: list[str], files: Files, is_patient: bool) -> lis
     return files.by_prefix.get(key, []) if tcga_patient(key) else []
 
 
-def _rows_for(intake: Intake, file: str, claimants: list[Row], files: Files) -> list[Row]:
-    """Of the rows that name a slide, its sample, its patient or its file of scenes, the most exact."""
-    slide = files.id_of(file)
-    exact = max(len(name_key(row.slide)) for row in claimants)
-    rows = [row for row in claimants if len(name_key(row.slide)) == exact]
+def _rows_for(intake: Intake, file: str, claims: list[_Claim], files: Files) -> list[Row]:
+    """The most exact of the rows that stand for a slide."""
+    slide, exactness = files.id_of(file), max(claim.exactness for claim in claims)
+    rows = [claim.row for claim in claims if claim.exactness == exactness]
     key, namesakes = name_key(rows[0].slide), files.by_key.get(name_key(slide), [])
-    if key != name_key(slide) and key in files.by_prefix and len(namesakes) > 1:
+    if exactness < math.inf and len(namesakes) > 1:
         intake.unusable.append(f"{rows[0].where}: '{slide}' could be {_either(files, namesakes)}.")
         return []
     if key == tcga_patient(key).casefold() and _TCGA_NORMAL_TISSUE.match(name_key(slide)):

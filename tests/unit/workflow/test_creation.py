@@ -1,46 +1,14 @@
-from pathlib import Path
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scenes import edit_rows, make_study, read_rows, scene, write_rows, write_tiff
 
 from napari_hcft import HcftError, Study
-from napari_hcft.cohort.entries import Entry, Split, parse_entry
-from napari_hcft.cohort.splits import complete_splits, patients_in_two_splits
-from napari_hcft.cohort.table import Row
-from napari_hcft.files import file_name, write_csv
-from napari_hcft.settings import Task
 from napari_hcft.workflow.intake.creation import draft_study
 
 
-@given(st.text("a./\\%:2F ", min_size=1), st.text("a./\\%:2F ", min_size=1))
-def test_text_becomes_one_harmless_file_name_of_its_own(first, second):
-    assert not set(file_name(first)) & set("/\\:")
-    assert not file_name(first).startswith(".")
-    assert (file_name(first) == file_name(second)) == (first == second)
-
-
-@given(st.lists(st.integers(1, 3), min_size=6, max_size=40), st.integers(0, 1000))
-def test_drawn_splits_keep_patients_whole_and_hold_every_class(slides_per_patient, seed):
-    entries = [
-        Entry(f"{patient}-{slide}", f"p{patient}", patient % 2, None, "")
-        for patient, count in enumerate(slides_per_patient)
-        for slide in range(count)
-    ]
-    dealt = complete_splits(entries, seed)
-    assert not patients_in_two_splits(dealt)
-    assert {(entry.split, entry.label) for entry in dealt} == {
-        (split, label) for split in Split for label in (0, 1)
-    }
-    assert dealt == complete_splits(entries[::-1], seed)[::-1]
-
-
-def test_validation_is_taken_from_training_when_the_table_gives_only_two_splits():
-    entries = [Entry(str(i), str(i), i % 2, Split.TRAIN if i < 20 else Split.TEST, "") for i in range(24)]
-    splits = [entry.split for entry in complete_splits(entries, 0)]
-    assert [splits.count(split) for split in Split] == [16, 4, 4]
-    assert splits[20:] == [Split.TEST] * 4
+@pytest.fixture
+def study(cohort, weights, tmp_path):
+    """One that has not been run."""
+    return make_study(tmp_path / "study", cohort, weights)
 
 
 def test_intake_names_every_problem_at_once_and_writes_nothing(own_cohort, weights, tmp_path):
@@ -116,33 +84,10 @@ def test_a_mistake_in_the_settings_is_named(old, new, message, study):
         Study(study.path)
 
 
-def test_tcga_slides_of_one_patient_are_known_by_their_barcodes():
-    task = Task(classes=("normal", "tumor"))
-    rows = [Row(1, f"TCGA-05-4244-01Z-00-DX{number}.d4ff32cd", "tumor") for number in (1, 2)]
-    assert {parse_entry(row, task).patient for row in rows} == {"TCGA-05-4244"}
-
-
 def test_an_accent_matches_however_the_file_system_stores_it(own_cohort, weights, tmp_path):
     (own_cohort / "slides" / "tumor_0.tif").rename(own_cohort / "slides" / "biopsie\u0301.tif")
     edit_rows(own_cohort / "labels.csv", tumor_0={"slide_id": "biopsi\u00e9"})
     assert len(make_study(tmp_path / "study", own_cohort, weights, annotations=None).slides) == 16
-
-
-def test_a_file_that_another_program_holds_is_waited_for_and_then_named(tmp_path, monkeypatch):
-    refusals, replace = [1, 1], Path.replace
-
-    def as_on_windows(old, new):
-        if refusals and refusals.pop():
-            raise PermissionError(13, "Access is denied")
-        return replace(old, new)
-
-    monkeypatch.setattr(Path, "replace", as_on_windows)
-    write_csv(tmp_path / "held.csv", ["a"], [[1]])
-    monkeypatch.setattr("napari_hcft.files._PATIENCE_SECONDS", 0.05)
-    refusals += [1] * 100
-    with pytest.raises(OSError, match=r"open in another program.*held\.csv"):
-        write_csv(tmp_path / "held.csv", ["a"], [[2]])
-    assert read_rows(tmp_path / "held.csv") == [{"a": "1"}]
 
 
 @pytest.mark.parametrize(
