@@ -14,6 +14,7 @@ from scenes import PATCH, asap, hcft, make_study, read_rows, square, write_rows
 from napari_hcft import HcftError, Study, load_model
 from napari_hcft.exchange.features import write_layout
 from napari_hcft.slides.grid import Grid
+from napari_hcft.store.model_file import read_model_weights, read_spec, write_model
 
 
 def from_features(path, cohort, features, **options):
@@ -225,3 +226,14 @@ def test_features_of_another_scan_are_refused(layouts, cohort, tmp_path):
         file["coords"].attrs["level0_width"] = 512
     with pytest.raises(HcftError, match=r"tumor_0\.h5: was made from a slide 512 pixels wide"):
         from_features(tmp_path / "study", cohort, features, slides=cohort / "slides")
+
+
+def test_a_model_that_stores_no_axes_predicts_the_same(layouts, cohort, tmp_path):
+    study = from_features(tmp_path / "study", cohort, layouts / "clam")
+    study.run(0)
+    path, file = study.round(0).model, layouts / "clam/h5_files/tumor_7.h5"
+    weights = dict(read_model_weights(path))
+    del weights["feature_axes"]
+    write_model(tmp_path / "older.safetensors", read_spec(path), weights)
+    (older,), (newer,) = (load_model(model).predict(file) for model in (tmp_path / "older.safetensors", path))
+    assert older.probability == newer.probability
