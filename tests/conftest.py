@@ -5,7 +5,7 @@ import shutil
 import pytest
 import timm  # noqa: F401  Before any window: torch's LLVM crashes if Mesa's was loaded first.
 from hypothesis import settings
-from scenes import make_cohort, make_study, write_random_weights
+from scenes import make_cohort, make_study, write_random_weights, write_tiny_encoder
 
 from napari_hcft import Study
 
@@ -16,6 +16,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def weights(tmp_path_factory):
     return write_random_weights(tmp_path_factory.mktemp("weights") / "resnet18.safetensors")
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return write_tiny_encoder(tmp_path_factory.mktemp("encoders") / "tiny")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Small real slide files and cohorts, with known content."""
 
 import csv
+import json
 import subprocess
 import sys
 
@@ -147,6 +148,35 @@ def make_study(path, cohort, weights, settings=None, **options):
     settings = QUICK | {"encoder": {"name": "resnet18", "weights": weights}} | (settings or {})
     options = {"labels": cohort / "labels.csv", "annotations": cohort / "annotations"} | options
     return Study.create(path, slides=cohort / "slides", settings=settings, **options)
+
+
+def write_tiny_encoder(folder):
+    """A timm model of a few thousand random weights, for tests that do not care what is learnt."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    arguments = {"channels": [8, 8, 8, 8], "layers": [1, 1, 1, 1]}
+    inputs = {"mean": [0.5] * 3, "std": [0.25] * 3}
+    folder.mkdir()
+    config = {"architecture": "resnet18", "model_args": arguments, "pretrained_cfg": inputs}
+    (folder / "config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    network = timm.create_model("resnet18", num_classes=0, zero_init_last=False, **arguments)
+    save_file(network.state_dict(), folder / "model.safetensors")
+    return folder
+
+
+def make_tiny_study(path, cohort, encoder, settings=None, **options):
+    """A study whose rounds take a fraction of a second."""
+    tiny = {
+        "rounds": 1,
+        "encoder": {"name": str(encoder)},
+        "head": {"name": "abmil-bcl", "max_epochs": 2},
+        "selection": {"base_count": 3, "clusters": 3},
+        "tuning": {"max_epochs": 1},
+    }
+    return make_study(path, cohort, None, tiny | (settings or {}), **options)
 
 
 def hcft(*arguments, **options):

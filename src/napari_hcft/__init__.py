@@ -4,27 +4,68 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from napari_hcft.errors import HcftError
-    from napari_hcft.slides import open_slide
-    from napari_hcft.workflow.features.encoding import extract
-    from napari_hcft.workflow.inference.prediction import load_model
-    from napari_hcft.workflow.review.filters import PatchFilter
-    from napari_hcft.workflow.study import Study
-
-__all__ = ["HcftError", "PatchFilter", "Study", "extract", "load_model", "open_slide"]
+    from napari_hcft.cohort.entries import Split as Split
+    from napari_hcft.errors import BatchError as BatchError
+    from napari_hcft.errors import HcftError as HcftError
+    from napari_hcft.errors import SlideError as SlideError
+    from napari_hcft.metrics.scores import Scores as Scores
+    from napari_hcft.progress import Progress as Progress
+    from napari_hcft.slides import Slide as Slide
+    from napari_hcft.slides import open_slide as open_slide
+    from napari_hcft.slides.grid import Grid as Grid
+    from napari_hcft.slides.tissue import Tissue as Tissue
+    from napari_hcft.store.bags import ScoredSlide as ScoredSlide
+    from napari_hcft.store.rounds import RoundKind as RoundKind
+    from napari_hcft.store.verdicts import Verdict as Verdict
+    from napari_hcft.study_settings import Settings as Settings
+    from napari_hcft.training.dataset import PatchDataset as PatchDataset
+    from napari_hcft.workflow.features.encoding import extract as extract
+    from napari_hcft.workflow.inference.prediction import Model as Model
+    from napari_hcft.workflow.inference.prediction import Prediction as Prediction
+    from napari_hcft.workflow.inference.prediction import load_model as load_model
+    from napari_hcft.workflow.results.comparison import Comparison as Comparison
+    from napari_hcft.workflow.results.evaluation import Evaluation as Evaluation
+    from napari_hcft.workflow.review.filters import PatchFilter as PatchFilter
+    from napari_hcft.workflow.review.filters import PatchSet as PatchSet
+    from napari_hcft.workflow.review.review import Review as Review
+    from napari_hcft.workflow.snapshot import Snapshot as Snapshot
+    from napari_hcft.workflow.status import Status as Status
+    from napari_hcft.workflow.study import Study as Study
 
 # Imported on first use, so that the command and napari's plugin scan start at once.
-_HOMES = {
-    "HcftError": "errors",
-    "PatchFilter": "workflow.review.filters",
-    "Study": "workflow.study",
-    "extract": "workflow.features.encoding",
-    "load_model": "workflow.inference.prediction",
-    "open_slide": "slides",
+_NAMES_BY_MODULE = {
+    "cohort.entries": ("Split",),
+    "errors": ("BatchError", "HcftError", "SlideError"),
+    "metrics.scores": ("Scores",),
+    "progress": ("Progress",),
+    "slides": ("Slide", "open_slide"),
+    "slides.grid": ("Grid",),
+    "slides.tissue": ("Tissue",),
+    "store.bags": ("ScoredSlide",),
+    "store.rounds": ("RoundKind",),
+    "store.verdicts": ("Verdict",),
+    "study_settings": ("Settings",),
+    "training.dataset": ("PatchDataset",),
+    "workflow.features.encoding": ("extract",),
+    "workflow.inference.prediction": ("Model", "Prediction", "load_model"),
+    "workflow.results.comparison": ("Comparison",),
+    "workflow.results.evaluation": ("Evaluation",),
+    "workflow.review.filters": ("PatchFilter", "PatchSet"),
+    "workflow.review.review": ("Review",),
+    "workflow.snapshot": ("Snapshot",),
+    "workflow.status": ("Status",),
+    "workflow.study": ("Study",),
 }
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -65,18 +65,41 @@ def writing(path: Path) -> Iterator[Path]:
 def writing_folder(path: Path) -> Iterator[Path]:
     """Like `writing`, for a folder. It must be new or empty, so that old files never mix with new."""
     path = path.resolve()
-    for abandoned in path.glob(f".*{UNFINISHED_SUFFIX}/"):
-        shutil.rmtree(abandoned)
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise HcftError(f"{path}: is not empty. Choose a new folder.")
-    temporary = path / temporary_name()
-    temporary.mkdir(parents=True)
+    if path.exists() and not path.is_dir():
+        raise HcftError(f"{path}: is a file. Choose a new folder.")
+    path.mkdir(parents=True, exist_ok=True)
+    with _only_writer(path) as lock:
+        for abandoned in path.glob(f".*{UNFINISHED_SUFFIX}"):
+            if abandoned.is_dir():
+                shutil.rmtree(abandoned)
+        if any(child != lock for child in path.iterdir()):
+            raise HcftError(f"{path}: is not empty. Choose a new folder.")
+        temporary = path / temporary_name()
+        temporary.mkdir()
+        try:
+            yield temporary
+            # Files last, since one of them may list the rest.
+            for child in sorted(temporary.iterdir(), key=lambda child: (child.is_file(), child.name)):
+                rename(child, path / child.name)
+        finally:
+            shutil.rmtree(temporary)
+
+
+@contextmanager
+def _only_writer(folder: Path) -> Iterator[Path]:
+    from filelock import FileLock, Timeout  # Slow to import, and help needs this module.
+
+    path = folder / ".writing.lock"
+    lock = FileLock(path)
     try:
-        yield temporary
-        for child in sorted(temporary.iterdir(), key=Path.is_file):
-            rename(child, path / child.name)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise HcftError(f"{folder}: another export is being written there. Choose a new folder.") from None
+    try:
+        yield path
     finally:
-        shutil.rmtree(temporary)
+        lock.release()
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from napari_hcft.errors import HcftError, bulleted, did_you_mean
 
 MAX_CLASSES = 64
-LOOKALIKE, BACKGROUND = " look-alike", "background"
+HARD_NEGATIVE_SUFFIX, BACKGROUND = " hard negative", "background"
 
 TaskKind = Literal["ordered", "subtypes"]
 HeadName = Literal[
@@ -62,7 +62,7 @@ class Task(Section):
     normal: str | None = None
     """For subtypes, the class that every slide may contain, if there is one."""
     background: bool = False
-    """Whether one patch label, background, replaces the look-alikes. BCL needs it if no class is normal."""
+    """Whether one patch label, background, replaces hard negatives. BCL needs it if no class is normal."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -90,8 +90,8 @@ class Task(Section):
 
     @property
     def patch_labels(self) -> tuple[str, ...]:
-        lookalikes = [self.classes[lesion] + LOOKALIKE for lesion in self.lesions]
-        return (*self.classes, *([BACKGROUND] if self.background else lookalikes))
+        hard_negatives = [self.classes[lesion] + HARD_NEGATIVE_SUFFIX for lesion in self.lesions]
+        return (*self.classes, *([BACKGROUND] if self.background else hard_negatives))
 
     def label_name(self, patch_label: int) -> str:
         return self.patch_labels[patch_label] if patch_label >= 0 else "dropped"
@@ -109,7 +109,7 @@ class Task(Section):
         return [[self.impossible(slide, patch) for patch in classes] for slide in classes]
 
     def hard_negative(self, lesion: int) -> int:
-        """The patch label for look-alikes of a lesion class."""
+        """The patch label for hard negatives of a lesion class."""
         return len(self.classes) + (0 if self.background else self.lesions.index(lesion))
 
     def class_of(self, patch_label: int) -> int:
@@ -161,7 +161,7 @@ class HeadSettings(TrainingSettings):
     max_patches: int = Field(50_000, ge=2, le=2_000_000)
     """A training step on a larger slide sees this many of its patches, drawn anew each time."""
     auxiliary: Auxiliary = "none"
-    """A second loss that draws on normal slides: CDNE, or one of the two that it was compared with."""
+    """A second loss that draws on normal slides: CDNE, or a rival. The head then never stops early."""
     cdne_negative_weight: float = Field(10, ge=0)
     """How hard CDNE pulls a normal slide's patches together."""
     cdne_positive_weight: float = Field(3, ge=0)
@@ -181,11 +181,9 @@ class HeadSettings(TrainingSettings):
         return self
 
 
-class SelectionSettings(Section):
-    method: Method = "hcft"
-    """How to choose the patches that tune the encoder: HC-FT, or a method that it was compared with."""
-    base_count: int = Field(10, ge=1, le=10_000)
-    """How many patches of a slide take its label, per round and tenfold of patches (K_0)."""
+class ClusterSettings(Section):
+    """HC-FT's two clusterings. The rest of a selection's settings stand with its method."""
+
     clusters: int = Field(0, ge=0, le=1000)
     """The number of clusters (C). 0 means 5 for two classes, and at least 10 for more."""
     owner_share: float = Field(0.5, ge=0.5, lt=1)
@@ -196,31 +194,15 @@ class SelectionSettings(Section):
     """Use the second clustering to confirm hard negatives and find more."""
     cleaning: bool = True
     """Drop confident patches whose cluster belongs to another class."""
-    probe: bool = False
-    """Rank patches by linear classifiers that never saw their slide, instead of by the head."""
-    purity: float = Field(0, ge=0, lt=1)
-    """Keep only as many of a slide's positives as can be expected to be this pure. 0 keeps them all."""
-    ordinary: bool = False
-    """Also take patches from all over the normal slides, beside the hard negatives."""
-    outscore: float = Field(0, ge=0, lt=1)
-    """An HC-FT positive must outscore this share of the patches on slides without its class."""
-    wsi_ft_count: int = Field(512, ge=1, le=10_000)
-    """How many of each slide's patches WSI-FT trains on."""
 
 
 class TuningSettings(TrainingSettings):
+    """Changes to the schedule that comes with the selection's method."""
+
     batch_size: int | None = Field(None, ge=2, le=4096)
     """Patches per step. If not set, its authors' own."""
-    one_cycle: bool = False
-    """Warm up to a higher rate, cool down to none by the last epoch, and keep the last weights."""
-    balanced: bool = False
-    """Show every patch label equally often."""
-    stain_jitter: bool = False
-    """Vary each patch's stains and turn it by right angles, instead of the paper's changes."""
-    warm_start: bool = False
-    """Start from the patch classifier that a quick round would give, instead of a random one."""
-    last_stages: int = Field(0, ge=0, le=100)
-    """A convolutional network is tuned in only this many of its stages. 0 tunes them all."""
+    last_stages: int | None = Field(None, ge=0, le=100)
+    """A convolutional network is tuned in this many of its stages; 0 is all. If not set, its authors' own."""
     last_blocks: int = Field(2, ge=1, le=100)
     """A transformer is tuned in only this many of its blocks."""
 
@@ -252,7 +234,8 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     """Nested settings with `changes` laid over them."""
     result = dict(base)
     for key, value in changes.items():
-        result[key] = merged(result.get(key, {}), value) if isinstance(value, Mapping) else value
+        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if nested else value
     return result
 
 

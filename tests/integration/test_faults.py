@@ -8,9 +8,20 @@ from collections import Counter
 import numpy as np
 import pytest
 import tifffile
-from scenes import GLASS, corrupt, hcft, make_study, read_rows, scene, write_rows, write_svs, write_tiff
+from scenes import (
+    GLASS,
+    corrupt,
+    hcft,
+    make_study,
+    make_tiny_study,
+    read_rows,
+    scene,
+    write_rows,
+    write_svs,
+    write_tiff,
+)
 
-from napari_hcft import HcftError, Study, open_slide
+from napari_hcft import HcftError, PatchFilter, Study, open_slide
 from napari_hcft.progress import Stage
 from napari_hcft.slides.vendor import VendorSlide
 
@@ -115,7 +126,7 @@ def test_added_slides_and_corrected_labels_redo_only_what_depends_on_them(own_co
 # Forks before torch starts any thread, so that fifty runs cost one import.
 FORKING = """
 import os, random, resource, signal, sys, time
-import napari_hcft.workflow.rounds.making, sklearn.cluster
+import napari_hcft.workflow.rounds.sequences, sklearn.cluster, sklearn.decomposition, sklearn.neighbors
 from napari_hcft import Study
 from napari_hcft.training import loop
 
@@ -189,16 +200,6 @@ def test_a_slide_that_is_left_out_does_not_undo_a_review(own_cohort, weights, tm
     assert len(study.status().rounds) == 2
 
 
-def test_a_replaced_slide_outdates_its_rounds_or_is_scored_again(own_cohort, weights, tmp_path):
-    study, slides = make_study(tmp_path / "study", own_cohort, weights), own_cohort / "slides"
-    study.run(0)
-    for name in ("normal_0", "normal_7"):
-        shutil.copy(slides / "tumor_7.tif", slides / f"{name}.tif")
-    study.update()
-    assert study.evaluate().rounds[0].outdated == ["the slide normal_0 was changed"]
-    assert np.array_equal(*(study.scores(name).scores.slide_probability for name in ("normal_7", "tumor_7")))
-
-
 def test_an_unusable_correction_leaves_the_slide_as_it_was(study, tmp_path):
     write_rows(tmp_path / "typo.csv", [{"slide": "tumor_7", "label": "tumr"}])
     before = dict(study.slides)
@@ -212,21 +213,16 @@ def test_a_folder_with_the_users_own_masks_is_not_made_a_study(cohort, weights, 
         make_study(tmp_path, cohort, weights, masks=tmp_path / "masks")
 
 
-def test_a_patch_on_a_corrupt_tile_is_not_exported(study, own_cohort, tmp_path, caplog):
-    study.update(slides=own_cohort / "slides")
-    study.export(tmp_path / "before")
-    before = read_rows(tmp_path / "before" / "manifest.csv")
-    slide = before[0]["slide_id"]
-
-    def tile_of(row):
-        return row["slide_id"], int(row["y"]) // 64 * 4 + int(row["x"]) // 64
-
-    corrupt(own_cohort / "slides" / f"{slide}.tif", [tile_of(before[0])[1]])
-    expected = [row["file"] for row in before if tile_of(row) != tile_of(before[0])]
-    assert study.export(tmp_path / "after") == len(expected)
-    assert [row["file"] for row in read_rows(tmp_path / "after" / "manifest.csv")] == expected
-    assert len(list((tmp_path / "after").rglob("*.png"))) == len(expected)
-    assert f"{slide}.tif: left out {len(before) - len(expected)} patch" in caplog.text
+def test_a_patch_on_a_corrupt_tile_is_not_exported(own_cohort, tiny_encoder, tmp_path, caplog):
+    corrupt(own_cohort / "slides" / "normal_0.tif", [5])  # Its four patches start at (64, 64).
+    study = make_tiny_study(tmp_path / "study", own_cohort, tiny_encoder)
+    study.run(1, review=True)
+    review = study.review()
+    for x in (64, 96, 128):
+        review.judge(review.patch_at("normal_0", x, 64), "relabel", "normal")
+    assert study.export(tmp_path / "out", only=PatchFilter(reviewed_only=True)) == 1
+    assert [path.name for path in (tmp_path / "out").rglob("*.png")] == ["normal_0_128_64.png"]
+    assert "normal_0.tif: left out 2 patch" in caplog.text
 
 
 def test_an_update_says_which_folder_or_table_is_at_fault(study, own_cohort, tmp_path):

@@ -5,12 +5,6 @@ import pytest
 from safetensors.numpy import load_file
 from scenes import make_cohort, make_study
 
-from napari_hcft.mining.rivals import bcl_confidence, select_extremes
-from napari_hcft.mining.selection import Bag
-from napari_hcft.settings import Task
-
-BINARY = Task(classes=("normal", "tumor"))
-
 
 @pytest.mark.parametrize(
     "head", ["mean", "max", "abmil-plain", "clam-sb", "clam-mb", "dsmil", "transmil", "dtfd", "acmil"]
@@ -23,20 +17,16 @@ def test_any_head_with_cdne_drives_a_round_and_gives_heatmaps(head, study):
     assert study.round(1).cdne.exists()
 
 
-def test_bcl_takes_each_slides_best_and_worst():
-    features = np.arange(7, dtype=np.float32)[:, None]
-    selection = select_extremes([Bag(1, features[:, 0], 10, features.__getitem__)], BINARY, with_bottom=True)
-    assert dict(zip(selection.pool.patch, selection.label, strict=True)) == {
-        6: 1,
-        5: 1,
-        4: 1,
-        0: 0,
-        1: 0,
-        2: 0,
-    }
-    assert bcl_confidence(np.log([0.2, 0.3, 0.6]), np.array([1, 1, 0.5]), BINARY) == pytest.approx(
-        [0, 0.25, 0.5]
-    )
+def test_the_papers_recipe_selects_and_tunes_as_published(cohort, weights, tmp_path):
+    study = make_study(tmp_path / "study", cohort, weights, {"selection": {}}, recipe="paper")
+    assert (study.settings.rounds, study.settings.head.centred) == (4, False)
+    study.run(1)
+    review = study.review()
+    # min(10 log10 36, 36 / 3) patches of every slide are confident, and two classes have five clusters.
+    assert review.patches.query("confident").groupby("slide").size().tolist() == [12] * 12
+    assert len(review.second.owners) == 5
+    before, after = (load_file(study.round(number).model) for number in (0, 1))
+    assert not np.array_equal(*(each["encoder.network.conv1.weight"] for each in (before, after)))
 
 
 def test_bcl_takes_more_each_round(study):

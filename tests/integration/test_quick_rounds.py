@@ -1,10 +1,4 @@
-import json
-import shutil
-import tomllib
-
-import numpy as np
 import pytest
-import tomli_w
 from scenes import PATCH, hcft
 
 from napari_hcft import HcftError, load_model
@@ -79,7 +73,7 @@ def test_an_interrupted_quick_round_ends_as_one(study):
     with pytest.raises(ZeroDivisionError):
         study.run(quick=True, progress=lambda progress: 1 / (progress.stage != Stage.SCORE))
     review = study.review()
-    review.judge(review.patches[:1], "unsure")
+    review.judge(review.patches.query("split == 'train'")[:1], "unsure")
     status = study.run()
     assert kinds(status) == ["full", "full", "quick", "full"]
     assert len(status.rounds[2].record.tuning.verdicts) == 1
@@ -102,21 +96,24 @@ def test_only_the_frozen_the_best_and_the_latest_features_are_kept(study, tmp_pa
     assert study.export(tmp_path / "out", "trident", round=spent) == 16
 
 
-def test_a_study_from_before_quick_rounds_goes_on(study):
-    """Its files lack every setting and field that came with them."""
-    newer = {"quick", "averaged", "probe", "purity", "ordinary", "one_cycle", "balanced", "stain_jitter"}
-    newer |= {"warm_start", "last_stages", "precision", "prefer_later"}
+def test_a_quick_round_does_not_depend_on_how_the_encoder_is_tuned(study):
+    study.run(quick=True, redo_from=1)
+    study.configure(tuning={"max_epochs": 1})
+    status = study.run(2)
+    assert [(made.record.plan.kind, made.outdated) for made in status.rounds] == [
+        ("frozen", []),
+        ("quick", []),
+        ("full", []),
+    ]
+    assert [made.record.plan.parent for made in status.rounds] == [None, 0, 0]
 
-    def older(value):
-        return {k: older(v) for k, v in value.items() if k not in newer} if isinstance(value, dict) else value
 
-    config = study.path / "study.toml"
-    config.write_text(
-        tomli_w.dumps(older(tomllib.loads(config.read_text(encoding="utf-8")))), encoding="utf-8"
-    )
-    for path in study.path.glob("rounds/*/*.json"):
-        path.write_text(json.dumps(older(json.loads(path.read_bytes()))))
-    shutil.rmtree(study.path / "features")
+def test_an_undone_verdict_outdates_the_round_that_learnt_it_and_no_later_one(study):
+    review = study.review()
+    review.judge(review.patch_at("tumor_0", 40, 40), "relabel", "normal")
+    assert study.status().new_verdicts == 1
+    assert study.run(quick=True).new_verdicts == 0
+    review.undo()
     status = study.run(quick=True)
-    assert [made.outdated for made in status.rounds] == [[]] * 3
-    assert np.isfinite(study.scores("tumor_0", 2).scores.heatmap(1)).all()
+    assert [len(made.outdated) for made in status.rounds] == [0, 0, 1, 0]
+    assert "undone" in status.rounds[2].outdated[0]

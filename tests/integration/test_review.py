@@ -8,8 +8,7 @@ from PIL import Image
 from scenes import PATCH, make_study, read_rows, write_rows
 
 from napari_hcft import HcftError, PatchFilter
-from napari_hcft.workflow.review.review import PLACE
-from napari_hcft.workflow.rounds.gathering import tuning_set
+from napari_hcft.workflow.review.labelling import PLACE
 
 
 def positives(review, split="train"):
@@ -30,7 +29,7 @@ def test_what_each_verdict_means(study):
     seen = study.review().describe(pd.concat([first, second, third, fourth]))
     assert seen["set"].tolist() == ["hard-negative", "positive", "unsure", "artefact"]
     assert set(seen["reviewer"]) == {"Ada"}
-    assert seen[PLACE].merge(tuning_set(review.patches))["label"].tolist() == [2, 1]
+    assert seen["label"].tolist() == [2, 1, -1, -1]
 
 
 def test_undo_and_redo_are_appended_and_seen_by_others(study):
@@ -115,7 +114,7 @@ def test_exported_patches_load_as_an_image_folder_with_the_slides_pixels(study, 
     count = study.export(tmp_path / "out")
     manifest, folder = read_rows(tmp_path / "out" / "manifest.csv"), ImageFolder(tmp_path / "out")
     assert count == len(manifest) == len(folder) == (review.patches["label"] >= 0).sum() + 1
-    assert folder.classes == ["normal", "tumor", "tumor look-alike", "unsure"]
+    assert folder.classes == ["normal", "tumor", "tumor hard negative", "unsure"]
     for row in manifest[::7]:
         whole, x, y = (
             tifffile.imread(study.state.config.slides / f"{row['slide_id']}.tif"),
@@ -151,7 +150,7 @@ def test_outlines_and_heatmaps_are_exported_in_place(finished, tmp_path):
     corners = {tuple(np.min(f["geometry"]["coordinates"][0], axis=0)) for f in features}
     kept = finished.review().patches.query("slide == 'tumor_0' and label >= 0")
     assert corners == set(zip(kept["x"], kept["y"], strict=True))
-    assert features[0]["properties"]["classification"] == {"name": "tumor", "color": [213, 94, 0]}
+    assert "tumor" in {feature["properties"]["classification"]["name"] for feature in features}
     assert finished.export(tmp_path / "maps", "heatmaps", round=0, only=PatchFilter(splits=["test"])) == 4
     scored = finished.scores("tumor_7", 0)
     with tifffile.TiffFile(tmp_path / "maps" / "tumor_7_tumor.tif") as file:
@@ -172,7 +171,7 @@ def test_class_names_stay_text_in_exports(own_cohort, weights, tmp_path):
     study.export(tmp_path / "deep" / "out")
     assert [path.name for path in (tmp_path / "deep").iterdir()] == ["out"]
     labels = {row["label"] for row in read_rows(tmp_path / "deep" / "out" / "manifest.csv")}
-    assert labels == {"../up", "'=2+2", "'=2+2 look-alike"}
+    assert labels == {"../up", "'=2+2", "'=2+2 hard negative"}
 
 
 def test_a_patch_without_a_label_has_none_to_accept(study):

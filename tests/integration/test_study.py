@@ -12,7 +12,7 @@ from napari_hcft.slides.tissue import Tissue
 
 
 def models(study):
-    return [folder.model.read_bytes() for folder in study.state.folder.finished_rounds()]
+    return [folder.model.read_bytes() for folder in study.state.folder.rounds()]
 
 
 def modification_times(folder):
@@ -21,11 +21,11 @@ def modification_times(folder):
     }
 
 
-def test_a_round_finds_the_lesions_and_their_lookalikes(finished):
+def test_a_round_finds_the_lesions_and_their_hard_negatives(finished):
     evaluation = finished.evaluate(all_rounds=True)
     assert [made.test.auc for made in evaluation.rounds] == [1, 1]
     assert evaluation.rounds[0].test.patch_auc > 0.95
-    assert finished.round(1).read_record().tuning.patches["tumor look-alike"] > 0
+    assert finished.round(1).read_record().tuning.patches["tumor hard negative"] > 0
     assert (
         finished.round(0).read_record().head.encoder_key != finished.round(1).read_record().head.encoder_key
     )
@@ -170,7 +170,7 @@ def test_other_files_are_not_taken_for_models(weights, finished, tmp_path):
     with pytest.raises(HcftError, match="not a napari-hcft model"):
         load_model(weights)
     newer = tmp_path / "newer.safetensors"
-    newer.write_bytes(finished.round(0).model.read_bytes().replace(b'format\\": 1', b'format\\": 9'))
+    newer.write_bytes(finished.round(0).model.read_bytes().replace(b'format\\": 2', b'format\\": 9'))
     with pytest.raises(HcftError, match="format 9"):
         load_model(newer)
 

@@ -4,7 +4,7 @@ from PIL import Image
 from scenes import PATCH, read_rows
 
 from napari_hcft import Study
-from napari_hcft.workflow.review.review import PLACE
+from napari_hcft.workflow.review.labelling import PLACE
 
 
 def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_path):
@@ -73,6 +73,6 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
             assert (row["label"], row["source"]) == ("tumor", "person")
         else:
             hard = row["model_label"].startswith("tumor")
-            assert (row["label"], row["source"]) == ("tumor look-alike" if hard else "normal", "bulk")
+            assert (row["label"], row["source"]) == ("tumor hard negative" if hard else "normal", "bulk")
         whole = tifffile.imread(cohort / "slides" / f"{slide}.tif")
         assert np.array_equal(Image.open(tmp_path / "out" / row["file"]), whole[y : y + PATCH, x : x + PATCH])

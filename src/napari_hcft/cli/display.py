@@ -20,7 +20,6 @@ from napari_hcft.settings import Task
 
 if TYPE_CHECKING:
     from napari_hcft.workflow.inference.prediction import Prediction
-    from napari_hcft.workflow.intake.checks import Intake
     from napari_hcft.workflow.results.comparison import Comparison
     from napari_hcft.workflow.results.evaluation import Evaluation
     from napari_hcft.workflow.status import Status
@@ -56,25 +55,29 @@ def _show_cohort(task: Task, entries: Iterable[Entry]) -> None:
     )
 
 
-def show_intake(study: "Study", intake: "Intake") -> None:
+def show_intake(study: "Study", status: "Status") -> None:
+    intake = study.intake
+    assert intake
     _show_cohort(intake.task, intake.entries)
     patches, encoder = study.settings.patches, study.settings.encoder.name
-    if not study.state.config.features:  # Not every tool's files say how they were made.
+    if not study.settings.encoder.imported_width:  # Not every tool's files say how they were made.
         say(f"Patches are {patches.size} pixels at {patches.mpp:g} µm per pixel, encoded by {encoder}.")
     for note in intake.notes:
         say(note)
     if intake.unusable:
         say(bulleted("Skipped:", intake.unusable))
-    if (sheet := study.state.folder.contact_sheets / "01.jpg").exists():
-        say(f"Check the tissue masks, doubtful ones first: {sheet}")
-    reasons = {made.round: made.outdated for made in study.status().rounds}
+    if sheets := study.snapshot().contact_sheets():
+        say(f"Check the tissue masks, doubtful ones first: {sheets[0]}")
+    reasons = {made.round: made.outdated for made in status.rounds}
     _show_outdated(reasons)
+    for note in status.notes:
+        say(note)
     if not any(reasons.values()):
         say(f"Next: {command('run', study.path)}")
 
 
 def _round_name(number: int, quick: bool, best: int | None) -> str:
-    notes = ", ".join(["quick"] * quick + ["best"] * (number == best))
+    notes = ", ".join(note for note, holds in (("quick", quick), ("best", number == best)) if holds)
     return f"{number} ({notes})" if notes else str(number)
 
 
@@ -100,9 +103,13 @@ def show_status(study: "Study", status: "Status") -> None:
         say(bulleted("Left out:", status.failures.values()))
     if status.damage:
         say(bulleted("Used in spite of damage:", status.damage.values()))
+    for note in status.notes:
+        say(note)
+    if status.new_verdicts and not status.running:
+        say(f"{status.new_verdicts} verdict(s) are newer than the last round.")
     view, run = command("view", study.path), command("run", study.path)
     if status.running:
-        say(f"Round {len(status.rounds)} is running.")
+        say(f"Round {len(status.rounds)} is running, or slides are being scored.")
     elif status.awaiting_review:
         say(f"Round {status.unfinished_round} has selected its patches.\nReview: {view}\nGo on: {run}")
         say(f"Or see the effect of your verdicts in seconds: {run} --quick")
@@ -117,6 +124,7 @@ def print_status_json(study: "Study", status: "Status") -> None:
         {
             "round": made.round,
             "quick": made.record.quick,
+            "selected_in": made.record.plan.selected_in,
             "val": made.val and asdict(made.val),
             "tuned_on": made.record.tuning and made.record.tuning.patches,
             "outdated": made.outdated,
@@ -124,7 +132,7 @@ def print_status_json(study: "Study", status: "Status") -> None:
         }
         for made in status.rounds
     ]
-    slides = {split: len(study.state.in_splits(split)) for split in Split}
+    slides = {split: sum(entry.split == split for entry in study.slides.values()) for split in Split}
     cohort = {"classes": study.settings.task.classes, "slides": slides}
     say(json.dumps(cohort | vars(status) | {"rounds": rounds}, indent=2))
 
@@ -159,7 +167,10 @@ def show_evaluation(evaluation: "Evaluation", *, intervals: bool = True) -> None
 
 def _remarks(evaluation: "Evaluation") -> Iterator[str]:
     if (test := evaluation.rounds[evaluation.best_round].test) and test.few:
-        yield f"With only {test.slides} test slides, these figures and their intervals mean little."
+        yield (
+            f"With only {test.rarest} test slide(s) in the rarest class, "
+            "these figures and their intervals mean little."
+        )
     for made in evaluation.rounds:
         if made.test and (gain := (made.test.gain_over_round_0 or {}).get("auc")):
             bounds = f"between {gain[0]:+.3f} and {gain[1]:+.3f}"
@@ -167,7 +178,7 @@ def _remarks(evaluation: "Evaluation") -> Iterator[str]:
     for made in evaluation.rounds:
         if (labels := made.pseudo_labels) and labels.purity is not None:
             yield (
-                f"Of round {made.round}'s {labels.positives} lesion patches, {labels.purity:.0%} are right "
+                f"Of round {made.round}'s {labels.positives} positives, {labels.purity:.0%} are right "
                 f"(purity). They are {labels.recall or 0:.0%} of those annotated (recall)."
             )
 

@@ -1,7 +1,9 @@
 """The commands that make and change a study."""
 
+import logging
 import subprocess
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +31,7 @@ from napari_hcft.cli.options import (
     Weights,
 )
 from napari_hcft.errors import HcftError, bulleted
+from napari_hcft.progress import Reporter
 from napari_hcft.settings import (
     DatasetName,
     EncoderSettings,
@@ -43,7 +46,7 @@ from napari_hcft.settings import (
 )
 
 if TYPE_CHECKING:
-    from napari_hcft.workflow.intake.creation import Draft
+    from napari_hcft.workflow.study import Study
 
 
 def demo(
@@ -109,11 +112,11 @@ def init(
     skip_unusable: SkipUnusable = False,
 ) -> None:
     """Make a study from a folder of slides and a table of labels."""
-    from napari_hcft.workflow.intake.creation import check_vacant, draft_study
+    from napari_hcft.workflow.study import Study
 
-    check_vacant(study)
-    with progress_bars() as progress:
-        draft = draft_study(
+    with _taking_in() as progress:
+        made = Study.create(
+            study,
             slides=slides,
             labels=labels,
             dataset=dataset,
@@ -135,10 +138,10 @@ def init(
             },
             slide_mpp=slide_mpp,
             columns=_columns(slide_column, label_column, patient_column, split_column),
+            skip_unusable=skip_unusable,
             progress=progress,
         )
-        draft.write(study.resolve(), skip_unusable=skip_unusable, progress=progress)
-    _conclude(study, draft)
+    _conclude(made)
 
 
 def update(
@@ -156,12 +159,11 @@ def update(
     skip_unusable: SkipUnusable = False,
 ) -> None:
     """Add slides, correct labels, or point a study at moved folders."""
-    from napari_hcft.workflow.intake.creation import draft_update
     from napari_hcft.workflow.study import Study
 
-    with progress_bars() as progress:
-        draft = draft_update(
-            Study(study).state,
+    made = Study(study)
+    with _taking_in() as progress:
+        made.update(
             labels=labels,
             slides=slides,
             features=features,
@@ -169,10 +171,10 @@ def update(
             masks=masks,
             slide_mpp=slide_mpp,
             columns=_columns(slide_column, label_column, patient_column, split_column),
+            skip_unusable=skip_unusable,
             progress=progress,
         )
-        draft.write(study.resolve(), skip_unusable=skip_unusable, progress=progress)
-    _conclude(study, draft)
+    _conclude(made)
 
 
 def _columns(*names: str | None) -> dict[str, str]:
@@ -181,12 +183,17 @@ def _columns(*names: str | None) -> dict[str, str]:
     }
 
 
-def _conclude(path: Path, draft: "Draft") -> None:
-    from napari_hcft.workflow.study import Study
+def _taking_in() -> AbstractContextManager[Reporter]:
+    from napari_hcft.workflow.study import INTAKE_LOG
 
-    study = Study(path)
-    display.show_intake(study, draft.intake)
-    if failures := study.state.failures:
+    logging.getLogger(INTAKE_LOG).disabled = True  # Its notes are printed with the rest.
+    return progress_bars()
+
+
+def _conclude(study: "Study") -> None:
+    status = study.status()
+    display.show_intake(study, status)
+    if failures := status.failures:
         raise HcftError(
             bulleted("The study is written, but these slides will be left out.", failures.values())
         )

@@ -78,7 +78,7 @@ def extract(
             device=device,
             progress=progress,
         )
-    display.say(f"The features of {len(written)} slide{'s' * (len(written) != 1)} are in {out}")
+    display.say(f"The features of {len(written)} slide(s) are in {out}")
 
 
 def export(
@@ -92,7 +92,7 @@ def export(
         list[PatchSet] | None,
         Option("--set", help="[default: all but dropped] Artefacts are never exported."),
     ] = None,
-    classes: Annotated[list[str] | None, Option("--class", help="A class, with its look-alikes.")] = None,
+    classes: Annotated[list[str] | None, Option("--class", help="A class, with its hard negatives.")] = None,
     clusters: Annotated[
         list[int] | None, Option("--cluster", help="Of the second clustering, from 1.")
     ] = None,

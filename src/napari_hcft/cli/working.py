@@ -14,7 +14,7 @@ from napari_hcft.cli.options import (
     Scheduler,
     StudyPath,
 )
-from napari_hcft.errors import HcftError
+from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.settings import (
     listed,
     parse_choices,
@@ -38,7 +38,7 @@ def run(
     from napari_hcft.workflow.study import Study
 
     opened = Study(study)
-    before = opened.status().rounds if redo_from is None else None  # A round to redo may be damaged.
+    before = opened.status().rounds
     with progress_bars() as progress:
         after = opened.run(
             rounds,
@@ -52,10 +52,9 @@ def run(
     display.show_status(opened, after)
     if after.rounds == before and after.unfinished_round is None:
         why = "there is no new verdict" if quick and rounds is None else "those asked for exist"
-        current = not any(made.outdated for made in after.rounds)
-        display.say(
-            f"No round was made: {why}." + f" For another, add --rounds {len(after.rounds)}." * current
-        )
+        display.say(f"No round was made: {why}.")
+        if not any(made.outdated for made in after.rounds):
+            display.say(f"For another, add --rounds {len(after.rounds)}.")
 
 
 def status(study: StudyPath, json: Json = False) -> None:
@@ -83,6 +82,8 @@ def evaluate(
             all_rounds=all_rounds, device=device, scheduler=scheduler, progress=progress
         )
     (display.print_evaluation_json if json else display.show_evaluation)(evaluation)
+    if evaluation.failures:
+        raise HcftError(bulleted("These slides could not be scored.", evaluation.failures.values()))
 
 
 def report(

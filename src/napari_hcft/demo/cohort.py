@@ -25,7 +25,7 @@ def draw_slide(seed: int, *, tumour: bool, side: int = _SIDE) -> tuple[Pixels, l
     section, area = Section(side, rng), round((side / _SIDE) ** 2)
     outlines = [section.add_tumour(rng.uniform(90, 150)) for _ in range(area * tumour)]
     for add, count, radii in (
-        (section.add_lookalike, 4, (70, 125)),
+        (section.add_hard_negative, 4, (70, 125)),
         (section.add_fat, 1, (60, 110)),
         (section.add_lymphocytes, 2, (35, 70)),
         (section.add_gland, 12, (26, 46)),

@@ -55,7 +55,7 @@ class Section:
         """Large, uneven, crowded nuclei. Returns the outline."""
         return self._nest(radius, _TUMOUR)
 
-    def add_lookalike(self, radius: float) -> None:
+    def add_hard_negative(self, radius: float) -> None:
         """A benign nest whose nuclei are nearly as large as a tumour's, but even."""
         self._nest(radius, _REACTIVE)
 

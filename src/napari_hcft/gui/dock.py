@@ -9,11 +9,11 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from qtpy.QtWidgets import QDockWidget, QLayout, QScrollArea, QSizePolicy, QStackedWidget, QWidget
 
+from napari_hcft.finding import study_at
 from napari_hcft.gui.background import Background
 from napari_hcft.gui.docks import frame_of, open_dock
 from napari_hcft.gui.parts import button, column, panel, row, scrolling, text
 from napari_hcft.gui.workbench import Workbench
-from napari_hcft.store.finding import study_at
 from napari_hcft.workflow.snapshot import Snapshot
 from napari_hcft.workflow.study import Study
 

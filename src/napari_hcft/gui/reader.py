@@ -11,9 +11,9 @@ from typing import Any
 import napari
 
 from napari_hcft.errors import SlideError
+from napari_hcft.finding import study_at
 from napari_hcft.gui.layers import slide_layer
 from napari_hcft.slides import Slide, open_slide
-from napari_hcft.store.finding import study_at
 
 _SAMPLE_SIDE = 2304
 

@@ -13,7 +13,7 @@ _RESAMPLES = 1000
 
 
 def intervals(
-    truth: Labels, probability: Values, patients: Sequence[str], baseline: Values | None = None
+    truth: Labels, probability: Values, patients: Sequence[int | str], baseline: Values | None = None
 ) -> dict[str, Interval]:
     """95% intervals for each metric or, given a `baseline` on the same slides, for its gain over that."""
     _, patient_of = np.unique(patients, return_inverse=True)

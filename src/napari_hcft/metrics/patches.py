@@ -51,7 +51,7 @@ def patch_metrics(maps: Sequence[AnnotatedMap], task: Task) -> PatchMetrics:
     # Without a normal class, a patch outside every outline has no right answer.
     judged = np.ones(len(truth), bool) if task.has_normal else truth != NO_LESION
     predicted = scores.argmax(axis=1)
-    if task.has_normal:  # What a patch classifier gives to look-alikes counts as normal.
+    if task.has_normal:  # What a patch classifier gives to hard negatives counts as normal.
         lesions = scores[:, 1:]
         predicted = np.where(lesions.max(axis=1) > 1 - lesions.sum(axis=1), lesions.argmax(axis=1) + 1, 0)
     counts = confusion(np.maximum(truth[judged], 0), predicted[judged], len(task.classes))

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from napari_hcft.mining.clusters import NOBODY
-from napari_hcft.settings import SelectionSettings, Task
+from napari_hcft.settings import ClusterSettings, Task
 
 DROPPED = -1
 
@@ -13,8 +13,8 @@ class Reason(IntEnum):
 
     CLEAN = 0
     UNCLEANED = 1
-    CONFIDENT_LOOKALIKE = 2
-    MINED_LOOKALIKE = 3
+    CONFIDENT_HARD_NEGATIVE = 2
+    MINED_HARD_NEGATIVE = 3
     OTHER_CLUSTER = 4
     MIXED_CLUSTER = 5
     UNCONFIRMED = 6
@@ -22,7 +22,7 @@ class Reason(IntEnum):
     UNREMARKABLE = 8
     ORDINARY = 9
     BEST_OF_SLIDE = 10
-    NEAREST_LOOKALIKE = 11
+    HIGH_SCORING_NEGATIVE = 11
 
     @property
     def explanation(self) -> str:
@@ -32,13 +32,13 @@ class Reason(IntEnum):
 _EXPLANATIONS = {
     Reason.CLEAN: "It is one of its slide's most telling patches, and its cluster agrees.",
     Reason.UNCLEANED: "It is one of its slide's most telling patches, so it takes the slide's label.",
-    Reason.CONFIDENT_LOOKALIKE: "The model relies on it, but it sits with a class this slide cannot hold.",
-    Reason.MINED_LOOKALIKE: "It closely resembles a class that this slide cannot hold.",
+    Reason.CONFIDENT_HARD_NEGATIVE: "The model relies on it, but its cluster is of an impossible class.",
+    Reason.MINED_HARD_NEGATIVE: "It closely resembles a class that this slide cannot hold.",
     Reason.OTHER_CLUSTER: "The model relies on it, but its cluster belongs to another class.",
     Reason.MIXED_CLUSTER: "The model relies on it, but its cluster belongs to no class.",
     Reason.LEAST_CONFIDENT: "It is among the patches that the model cares least about.",
     Reason.UNREMARKABLE: "It scores high for its slide, but slides without the class score as high.",
-    Reason.NEAREST_LOOKALIKE: "Of the patches that cannot be this class, few look more like it.",
+    Reason.HIGH_SCORING_NEGATIVE: "Of the patches that cannot be this class, few look more like it.",
     Reason.ORDINARY: "Its slide is normal, so it is too.",
     Reason.BEST_OF_SLIDE: "No patch of this class stands out. This is only its slide's best.",
     Reason.UNCONFIRMED: "It was a candidate hard negative, but the second clustering disagreed.",
@@ -46,22 +46,22 @@ _EXPLANATIONS = {
 
 
 def judge_confident(
-    slide_class: int, owner: int, class_has_cluster: bool, task: Task, settings: SelectionSettings
+    slide_class: int, owner: int, class_has_cluster: bool, task: Task, settings: ClusterSettings
 ) -> tuple[int, Reason]:
     """The patch label for a confident patch whose cluster belongs to `owner`."""
     if owner == slide_class:
         return slide_class, Reason.CLEAN
     if settings.searching and owner != NOBODY and task.impossible(slide_class, owner):
-        return task.hard_negative(owner), Reason.CONFIDENT_LOOKALIKE
+        return task.hard_negative(owner), Reason.CONFIDENT_HARD_NEGATIVE
     if not (settings.cleaning and class_has_cluster):
         return slide_class, Reason.UNCLEANED
     return DROPPED, Reason.MIXED_CLUSTER if owner == NOBODY else Reason.OTHER_CLUSTER
 
 
 def judge_candidate(
-    slide_class: int, owner: int, resembled: int, task: Task, settings: SelectionSettings
+    slide_class: int, owner: int, resembled: int, task: Task, settings: ClusterSettings
 ) -> tuple[int, Reason]:
     """The patch label for one that was mined because it `resembled` an impossible class."""
     if not settings.searching or owner == NOBODY or task.impossible(slide_class, owner):
-        return task.hard_negative(resembled), Reason.MINED_LOOKALIKE
+        return task.hard_negative(resembled), Reason.MINED_HARD_NEGATIVE
     return DROPPED, Reason.UNCONFIRMED

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_hcft.mining.calibration import false_shares, rarity
+from napari_hcft.mining.calibration import pvalues, qvalues
 from napari_hcft.mining.clusters import Features, Indices
 from napari_hcft.mining.confidence import evenly, most_confident
 from napari_hcft.mining.linear import Linear, fit_linear
@@ -20,7 +20,7 @@ from napari_hcft.settings import Task
 _FOLDS = 4
 _PASSES = 5
 # Far looser than what is asked of positives: the probe learns more from many noisy ones than from a few.
-_FALSE_SHARE = 0.4
+_FALSE_DISCOVERY_RATE = 0.4
 _MAX_SAMPLED_NUMBERS = 40_000_000
 
 
@@ -30,7 +30,7 @@ class Probe:
     """Folds by classes by features. Known negatives score 0, give or take 1."""
     bias: Features
     folds: Indices
-    """For each training slide, the fold that never saw it."""
+    """For each training slide, the fold that never saw its patient."""
 
     def scores(self, features: Features, training_slide: int | None = None) -> Features:
         """Patches by classes. The normal class has no probe, and scores 0."""
@@ -38,9 +38,15 @@ class Probe:
         return Linear(self.weight[folds].mean(axis=0), self.bias[folds].mean(axis=0))(features)
 
 
-def fit_probe(bags: Sequence[Bag], task: Task) -> Probe:
-    folds = np.empty(len(bags), np.intp)
-    folds[np.argsort([bag.label for bag in bags], kind="stable")] = np.arange(len(bags)) % _FOLDS
+def patient_folds(labels: Sequence[int], patients: Sequence[int]) -> Indices:
+    """Each slide's fold. Patients are dealt in turn, class by class."""
+    in_turn = dict.fromkeys(patients[slide] for slide in np.argsort(labels, kind="stable"))
+    fold_of = {patient: turn % _FOLDS for turn, patient in enumerate(in_turn)}
+    return np.array([fold_of[patient] for patient in patients])
+
+
+def fit_probe(bags: Sequence[Bag], patients: Sequence[int], task: Task) -> Probe:
+    folds = patient_folds([bag.label for bag in bags], patients)
     sample, typical = _sample(bags, task)
     weight = np.zeros((_FOLDS, len(task.classes), sample.features.shape[1]), np.float32)
     bias = np.zeros(weight.shape[:2], np.float32)
@@ -56,12 +62,12 @@ def fit_probe(bags: Sequence[Bag], task: Task) -> Probe:
                 judge = _judge(sample.features, positive, negative, left_out, typical)
                 weight[fold, lesion], bias[fold, lesion] = judge.weight, judge.bias
                 scores[left_out] = judge(sample.features[left_out])
-            rarities = rarity(scores, np.sort(scores[negative & typical]))
+            pvalue = pvalues(scores, np.sort(scores[negative & typical]))
             found = np.zeros_like(positive)
             for index, bag in enumerate(bags):
                 if bag.label == lesion:
                     rows = sample.bag == index
-                    found[rows] = false_shares(rarities[rows], len(bag.confidence)) <= _FALSE_SHARE
+                    found[rows] = qvalues(pvalue[rows], len(bag.confidence)) <= _FALSE_DISCOVERY_RATE
             if len(set(folds[sample.bag[found]])) < 2:  # Or one fold would be left to judge itself.
                 break
             positive = found

@@ -19,10 +19,12 @@ class Projection:
 
     @classmethod
     def fitted(cls, sample: Features, width: int = EMBEDDING_WIDTH) -> Self:
-        mean = sample.mean(axis=0)
-        centred = sample - mean
-        variances, axes = np.linalg.eigh(centred.T @ centred / len(sample))
-        return cls(mean, (axes[:, ::-1][:, :width] / np.sqrt(max(variances[-1], 1e-12))).astype(np.float32))
+        from sklearn.decomposition import PCA  # Slow to import, and the viewer only reads projections.
+
+        with np.errstate(invalid="ignore"):  # Patches that are all alike have no variance to share out.
+            pca = PCA(min(width, *sample.shape), svd_solver="covariance_eigh").fit(sample)
+        scale = np.sqrt(max(pca.explained_variance_[0], 1e-12))
+        return cls(pca.mean_.astype(np.float32), (pca.components_.T / scale).astype(np.float32))
 
     def __call__(self, features: Features) -> Features:
         return features @ self.axes - self.mean @ self.axes

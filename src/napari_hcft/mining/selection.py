@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from napari_hcft.mining.clusters import NOBODY, Clustering, Features, Indices, cluster
 from napari_hcft.mining.confidence import evenly, most_confident
 from napari_hcft.mining.outcomes import DROPPED, Reason, judge_candidate, judge_confident
-from napari_hcft.settings import SelectionSettings, Task
+from napari_hcft.settings import ClusterSettings, Task
 
 Rows = Indices | slice
 ALL = slice(None)
@@ -64,10 +64,12 @@ class Selection:
     second_cluster: Indices
     label: Indices
     reason: Indices
+    qvalue: Features | None = None
+    """If the method tests its positives: the false discovery rate at which each patch would be kept."""
 
 
-def select_patches(bags: Sequence[Bag], task: Task, settings: SelectionSettings, seed: int) -> Selection:
-    """Cluster the confident patches, mine look-alikes, cluster again, and judge each patch."""
+def select_patches(bags: Sequence[Bag], task: Task, settings: ClusterSettings, seed: int) -> Selection:
+    """Cluster the confident patches, mine hard negatives, cluster again, and judge each patch."""
 
     def clustered(pool: Pool) -> Clustering:
         classes = len(task.classes)
@@ -80,17 +82,17 @@ def select_patches(bags: Sequence[Bag], task: Task, settings: SelectionSettings,
             seed=seed,
         )
 
-    confident = _confident(bags)
+    confident = confident_pool(bags)
     first = clustered(confident)
     pool = _with_candidates(confident, bags, first, task, settings)
     return _judged(pool, first, clustered(pool), task, settings)
 
 
 def select_held_out(
-    bags: Sequence[Bag], trained: Selection, task: Task, settings: SelectionSettings
+    bags: Sequence[Bag], trained: Selection, task: Task, settings: ClusterSettings
 ) -> Selection:
     """Label validation slides' patches by the training slides' clusters, which they do not move."""
-    pool = _with_candidates(_confident(bags), bags, trained.first, task, settings)
+    pool = _with_candidates(confident_pool(bags), bags, trained.first, task, settings)
     return _judged(pool, trained.first, trained.second, task, settings)
 
 
@@ -120,7 +122,23 @@ def with_ordinary(selection: Selection, bags: Sequence[Bag]) -> Selection:
     )
 
 
-def _confident(bags: Sequence[Bag]) -> Pool:
+def unclustered(pool: Pool, task: Task) -> Selection:
+    """Confident patches take their slide's label, and the rest are normal, or background.
+
+    It serves the methods that do not cluster, for which each label stands as one cluster.
+    """
+    classes = len(task.classes)
+    label: Indices = np.where(pool.confident, pool.slide_class, 0 if task.has_normal else classes)
+    groups = np.arange(classes + task.background)
+    centres = np.stack([pool.features[label == g].sum(axis=0) / max(1, (label == g).sum()) for g in groups])
+    votes = np.stack([np.bincount(pool.slide_class[label == g], minlength=classes) for g in groups])
+    by_label = Clustering(centres.astype(np.float32), votes, np.where(groups < classes, groups, NOBODY))
+    reason = np.where(pool.confident, Reason.UNCLEANED, Reason.LEAST_CONFIDENT)
+    return Selection(pool, by_label, by_label, label, label, label, reason)
+
+
+def confident_pool(bags: Sequence[Bag]) -> Pool:
+    """Each slide's best patches: the paper's T_h."""
     pools = []
     for index, bag in enumerate(bags):
         patches = most_confident(bag.confidence, bag.quota)
@@ -129,7 +147,7 @@ def _confident(bags: Sequence[Bag]) -> Pool:
 
 
 def _with_candidates(
-    confident: Pool, bags: Sequence[Bag], first: Clustering, task: Task, settings: SelectionSettings
+    confident: Pool, bags: Sequence[Bag], first: Clustering, task: Task, settings: ClusterSettings
 ) -> Pool:
     """Add each slide's patches that lie nearest to the centre of a class that it cannot hold."""
     pools = [confident]
@@ -149,7 +167,7 @@ def _with_candidates(
 
 
 def _judged(
-    pool: Pool, first: Clustering, second: Clustering, task: Task, settings: SelectionSettings
+    pool: Pool, first: Clustering, second: Clustering, task: Task, settings: ClusterSettings
 ) -> Selection:
     first_cluster = np.where(
         pool.confident, first.nearest(pool.features)[0], first.nearest(pool.features, owned_only=True)[0]

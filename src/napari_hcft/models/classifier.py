@@ -47,15 +47,10 @@ class Classifier(nn.Module):
         assert self.feature_axes is not None
         return FeaturePattern(self.typical_features.numpy(), self.feature_axes.numpy())
 
-    def with_new_patch_classifier(self) -> "Classifier":
-        """The next round's networks, if that round is quick."""
-        spec = self.spec
-        changes = {
-            "round": spec.round + 1,
-            "quick_rounds": spec.quick_rounds + 1,
-            "has_patch_classifier": True,
-        }
-        following = Classifier(spec.model_copy(update=changes), self.encoder)
+    def with_new_patch_classifier(self, round: int) -> "Classifier":
+        """The networks of a later round that is quick."""
+        changes = {"round": round, "quick_rounds": round - self.spec.tunings, "has_patch_classifier": True}
+        following = Classifier(self.spec.model_copy(update=changes), self.encoder)
         following.head, following.typical_features = self.head, self.typical_features
         following.feature_axes = self.feature_axes
         return following

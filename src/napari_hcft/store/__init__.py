@@ -1,1 +1,1 @@
-"""The study folder and the model file on disk. `docs/study-folder.md` describes the formats."""
+"""The study folder and the model file on disk. `docs/reference/study-folder.md` describes the formats."""

@@ -19,6 +19,8 @@ FeatureBlocks = Iterable[tuple[NDArray[np.intp] | slice, Floats]]
 
 @dataclass(frozen=True)
 class ScoredSlide:
+    """A slide's patches, and what a model makes of them."""
+
     grid: Grid
     scores: Scores
 
@@ -26,6 +28,14 @@ class ScoredSlide:
 def open_hdf5(path: Path) -> h5py.File:
     # Files never change once named, and HDF5's locks fail on many cluster file systems.
     return h5py.File(path, locking=False)
+
+
+def is_whole_hdf5(path: Path) -> bool:
+    try:
+        with open_hdf5(path):
+            return True
+    except OSError:
+        return False
 
 
 @contextmanager
@@ -52,13 +62,11 @@ def write_features(
             features[rows] = block
 
 
-def has_features(path: Path, key: str) -> bool:
-    """Whether the file exists, is readable, and was made from what `key` describes."""
-    try:
-        with open_hdf5(path) as file:
-            return bool(file.attrs.get("key") == key)
-    except OSError:
-        return False
+def stored_key(path: Path) -> str | None:
+    """What a file's features were made from, if it exists and is readable."""
+    with suppress(OSError), open_hdf5(path) as file:
+        return file.attrs.get("key")
+    return None
 
 
 def stored_precision(path: Path) -> str | None:
@@ -76,14 +84,22 @@ def read_features(path: Path, rows: NDArray[np.intp] | slice = slice(None)) -> F
         return file["features"][rising][order]
 
 
-def write_scores(path: Path, scored: ScoredSlide, embedding: Floats | None = None) -> None:
+def write_scores(path: Path, scored: ScoredSlide, embedding: Floats | None = None, pixels: str = "") -> None:
     with creating_hdf5(path) as file:
+        if pixels:
+            file.attrs["pixels"] = pixels
         _write_grid(file, scored.grid)
         for name, values in vars(scored.scores).items():
             if values is not None:
                 file[name] = values
         if embedding is not None:
             file["embedding"] = embedding.astype(np.float16)
+
+
+def scored_pixels(path: Path) -> str | None:
+    """The slide as it was when it was scored."""
+    with open_hdf5(path) as file:
+        return file.attrs.get("pixels")
 
 
 def read_scores(path: Path) -> ScoredSlide:

@@ -12,7 +12,7 @@ from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
 from napari_hcft.settings import validated
 from napari_hcft.specs import ModelSpec
-from napari_hcft.store.version import FORMAT, check_format
+from napari_hcft.store.version import FORMAT, checked_format
 
 _METADATA_KEY = "napari-hcft"
 
@@ -31,8 +31,16 @@ def read_spec(path: Path) -> ModelSpec:
             description = dict(json.loads((file.metadata() or {})[_METADATA_KEY]))
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise HcftError(f"{path}: is not a napari-hcft model file, or is damaged.") from error
-    check_format(description.pop("format", None), path)
+    checked_format(description.pop("format", None), path)
     return validated(ModelSpec, description, path)
+
+
+def is_whole_model(path: Path) -> bool:
+    try:
+        with safe_open(path, "numpy"):
+            return True
+    except (SafetensorError, OSError):
+        return False
 
 
 def read_model_weights(path: Path) -> Mapping[str, np.ndarray]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import pandas as pd
 
+from napari_hcft.errors import HcftError
 from napari_hcft.mining.clusters import Clustering
 from napari_hcft.store.bags import creating_hdf5, open_hdf5
 
@@ -15,7 +16,7 @@ _TEXT_COLUMNS = ("slide", "split")
 @dataclass(frozen=True)
 class StoredSelection:
     patches: pd.DataFrame
-    """One row per patch. `docs/study-folder.md` lists the columns."""
+    """One row per patch. `docs/reference/study-folder.md` lists the columns."""
     first: Clustering
     second: Clustering
 
@@ -33,9 +34,12 @@ def write_selection(path: Path, selection: StoredSelection) -> None:
 
 
 def read_selection(path: Path) -> StoredSelection:
-    with open_hdf5(path) as file:
-        columns = {n: (c.asstr() if n in _TEXT_COLUMNS else c)[()] for n, c in file["patches"].items()}
-        first, second = (
-            Clustering(**{n: a[()] for n, a in file[group].items()}) for group in ("first", "second")
-        )
+    try:
+        with open_hdf5(path) as file:
+            columns = {n: (c.asstr() if n in _TEXT_COLUMNS else c)[()] for n, c in file["patches"].items()}
+            first, second = (
+                Clustering(**{n: a[()] for n, a in file[group].items()}) for group in ("first", "second")
+            )
+    except (OSError, KeyError) as error:
+        raise HcftError(f"{path}: is missing or damaged. Running the study makes it again.") from error
     return StoredSelection(pd.DataFrame(columns), first, second)

@@ -1,6 +1,9 @@
 """Tissue masks and thumbnails. Detected masks are a cache; painted ones are a person's work."""
 
 import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,7 +13,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from napari_hcft.errors import HcftError
-from napari_hcft.files import writing
+from napari_hcft.files import copy_file, writing
 from napari_hcft.slides.masks import mask_doubt
 from napari_hcft.slides.slide import Pixels
 from napari_hcft.slides.tissue import Tissue
@@ -22,7 +25,7 @@ _NO_TISSUE = "#5A7D8C"
 class TissueStore:
     def __init__(self, study: Path) -> None:
         self._detected = study / "tissue"
-        self._painted = study / "masks"
+        self.painted_folder = study / "masks"
 
     def thumbnail(self, slide: str) -> Path:
         return self._detected / f"{slide}.jpg"
@@ -31,19 +34,19 @@ class TissueStore:
         """The thumbnail, veiled where no tissue was detected."""
         return self._detected / "overlays" / f"{slide}.jpg"
 
-    def read_painted(self, slide: str) -> Tissue | None:
-        return _read_mask(self._painted / f"{slide}.png", "")
-
-    def read_detected(self, slide: str, source: str) -> Tissue | None:
-        """None unless it was detected in what `source` describes."""
-        return _read_mask(self._detected / f"{slide}.png", source)
+    def read_detected(self, slide: str, source: str | None = None) -> Tissue | None:
+        """Given a `source`, None unless it was detected in what that describes."""
+        with suppress(OSError, KeyError, SyntaxError), Image.open(self._detected / f"{slide}.png") as picture:
+            if source in (None, picture.info["source"]):
+                return _as_tissue(picture)
+        return None
 
     def doubt(self, slide: str) -> float | None:
         return self._notes(slide).get("doubt")
 
-    def origin(self, slide: str) -> tuple[int, int] | None:
+    def origin(self, slide: str, content: str | None) -> tuple[int, int] | None:
         """Kept here so that QuPath's outlines can be placed when the slide is out of reach."""
-        origin = self._notes(slide).get("origin")
+        origin = self._notes(slide, content).get("origin")
         return origin and tuple(origin)
 
     def write_detected(
@@ -62,41 +65,56 @@ class TissueStore:
         notes = {"doubt": mask_doubt(np.asarray(picture), np.asarray(mask) > 0), "origin": origin}
         _write_mask(self._detected / f"{slide}.png", tissue, source=source, notes=json.dumps(notes))
 
-    def _notes(self, slide: str) -> dict[str, Any]:
-        if not (path := self._detected / f"{slide}.png").exists():
-            return {}
-        with Image.open(path) as picture:
-            return json.loads(picture.info.get("notes", "{}"))
+    def _notes(self, slide: str, content: str | None = None) -> dict[str, Any]:
+        with suppress(OSError, SyntaxError), Image.open(self._detected / f"{slide}.png") as picture:
+            if picture.info.get("source", "").startswith(content or ""):
+                return json.loads(picture.info.get("notes", "{}"))
+        return {}
 
-    def write_painted(self, slide: str, tissue: Tissue | None) -> None:
-        """Keep a painted mask, or, given None, go back to the detected one. The old one is set aside."""
-        path = self._painted / f"{slide}.png"
-        if path.exists():
-            with writing(self._painted / "earlier" / f"{slide}.{_digest(path)}.png") as temporary:
-                temporary.write_bytes(path.read_bytes())
-        if tissue is None:
-            path.unlink(missing_ok=True)
-        else:
+    def painted(self, contents_of_ids: Mapping[str, str | None]) -> dict[str, Path]:
+        """The painted masks, by their slides' content. Format 1 named a mask after its slide's id alone."""
+        masks: dict[str, Path] = {}
+        for path in self.painted_folder.glob("[!.]*.png"):
+            if named := re.search(r"\.([0-9a-f]{16})$", path.stem):
+                masks[named[1]] = path
+            else:
+                masks.setdefault(contents_of_ids.get(path.stem) or path.stem, path)
+        return masks
+
+    def read_earlier(self, digest: str) -> Tissue | None:
+        """A painted mask that has since been replaced."""
+        return next(map(read_painted, self.painted_folder.glob(f"earlier/*.{digest}.png")), None)
+
+    def write_painted(self, slide: str, content: str, tissue: Tissue | None, old: Path | None) -> Path | None:
+        """Keep a painted mask, or, given None, go back to the detected one. The `old` one is set aside."""
+        path = self.painted_folder / f"{slide}.{content}.png"
+        if old:
+            copy_file(old, self.painted_folder / "earlier" / f"{slide}.{mask_digest(old)}.png")
+        if tissue is not None:
             _write_mask(path, tissue)
+        if old and (tissue is None or old != path):
+            old.unlink()
+        return None if tissue is None else path
 
-    def painted(self) -> dict[str, str]:
-        """For each slide with a painted mask, a digest of it."""
-        return {path.stem: _digest(path) for path in self._painted.glob("*.png")}
 
-
-def _digest(path: Path) -> str:
+def mask_digest(path: Path) -> str:
     return sha256(path.read_bytes()).hexdigest()[:16]
 
 
-def _read_mask(path: Path, source: str) -> Tissue | None:
-    if not path.exists():
-        return None
-    with Image.open(path) as picture:
-        if "downsample" not in picture.info:
-            raise HcftError(f"{path}: has no scale. Move it out, and bring it in with `hcft update --masks`.")
-        if picture.info.get("source", "") != source:
-            return None
-        return Tissue(np.asarray(picture.convert("L")) > 0, float(picture.info["downsample"]))
+def read_painted(path: Path) -> Tissue:
+    try:
+        with Image.open(path) as picture:
+            return _as_tissue(picture)
+    except KeyError:
+        raise HcftError(
+            f"{path}: has no scale. Move it out, and bring it in with `hcft update --masks`."
+        ) from None
+    except (OSError, SyntaxError) as error:
+        raise HcftError(f"{path}: is damaged ({error}). Restore it, or delete it and paint again.") from error
+
+
+def _as_tissue(picture: Image.Image) -> Tissue:
+    return Tissue(np.asarray(picture.convert("L")) > 0, float(picture.info["downsample"]))
 
 
 def _write_mask(path: Path, tissue: Tissue, **texts: str) -> None:

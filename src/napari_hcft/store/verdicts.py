@@ -6,20 +6,25 @@ copies of a study are merged by copying files.
 
 import os
 import secrets
+from codecs import BOM_UTF8
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from napari_hcft.errors import HcftError
+from napari_hcft.errors import some_of
+from napari_hcft.store.fingerprints import SlideVersion
 
-Place = tuple[str, int, int, int, str | None]
-"""A slide, a square on it (x, y, side), and the patch label that it is given, if any."""
+Place = tuple[str, int, int, PositiveInt, str | None]
+"""A slide's id, a square on it (x, y, side), and the patch label that it is given, if any."""
 
 
 class Verdict(StrEnum):
+    """What a person says of a patch."""
+
     ACCEPT = "accept"
     RELABEL = "relabel"
     ARTEFACT = "artefact"
@@ -30,21 +35,39 @@ class Action(BaseModel):
     """One key press: a verdict on some places, or the undoing or redoing of an earlier one."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
-    order: int = 0
+    order: NonNegativeInt = 0
     """One more than any action seen before, since machines' clocks disagree."""
-    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     reviewer: str
     kind: Verdict | Literal["undo", "redo"]
     places: list[Place] = []
+    slides: dict[str, SlideVersion] = {}
+    """What each id in `places` then stood for. Format 1 did not say."""
     bulk: bool = False
     target: str | None = None
+
+    @property
+    def position(self) -> tuple[int, datetime, str]:
+        """Where it comes among all actions, which is the same on every machine."""
+        return self.order, self.time, self.id
+
+
+@dataclass
+class _Progress:
+    """How far a file has been read."""
+
+    offset: int = 0
+    lines: int = 0
+    bad_lines: list[int] = field(default_factory=list)
+    cut_short: bool = False
 
 
 class VerdictLog:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._own_file = self._new_file()
-        self._read_up_to: dict[Path, int] = {}
+        self._progress: dict[Path, _Progress] = {}
+        self._ids: set[str] = set()
         self._actions: list[Action] = []
 
     def in_force(self) -> list[Action]:
@@ -52,6 +75,21 @@ class VerdictLog:
         self._read_new_lines()
         undone = {action.target: action.kind == "undo" for action in self._actions if action.target}
         return [action for action in self._actions if not action.target and not undone.get(action.id)]
+
+    @property
+    def problems(self) -> list[str]:
+        """A sentence for each file with lines that could not be read."""
+        problems = []
+        for path, progress in self._progress.items():
+            lines = list(progress.bad_lines)
+            if progress.cut_short:
+                lines.append(progress.lines + 1)
+            if lines:
+                problems.append(
+                    f"{path}: line {some_of(list(map(str, lines)))} cannot be read as a verdict. "
+                    "The others are used. Mend it, or delete it."
+                )
+        return problems
 
     def append(self, action: Action) -> None:
         """Returns once the action is on disk."""
@@ -66,22 +104,40 @@ class VerdictLog:
         except OSError:
             self._own_file = self._new_file()  # The old one may end in half a line.
             raise
+        if action.target:  # This may outdate a round, which viewers notice by the folder's time.
+            os.utime(self._folder)
 
     def _new_file(self) -> Path:
         return self._folder / f"{datetime.now(UTC):%Y-%m-%d}-{secrets.token_hex(4)}.jsonl"
 
     def _read_new_lines(self) -> None:
-        for path in self._folder.glob("[!.]*.jsonl"):
-            start = self._read_up_to.get(path, 0)
-            with path.open("rb") as file:
-                file.seek(start)
-                # A line without its end is still being written, or was cut off by a crash.
-                whole_lines, end, _ = file.read().rpartition(b"\n")
-            try:
-                self._actions += [
-                    Action.model_validate_json(line) for line in whole_lines.splitlines() if line
-                ]
-            except ValidationError as error:
-                raise HcftError(f"{path}: holds a line that is not a verdict.") from error
-            self._read_up_to[path] = start + len(whole_lines) + len(end)
-        self._actions.sort(key=lambda action: (action.order, action.time, action.id))
+        new = []
+        for path in sorted(self._folder.glob("[!.]*.jsonl")):
+            for action in _new_actions(path, self._progress.setdefault(path, _Progress())):
+                if action.id not in self._ids:  # A file may have been copied in twice.
+                    self._ids.add(action.id)
+                    new.append(action)
+        new.sort(key=lambda action: action.position)
+        in_order = not (new and self._actions) or self._actions[-1].position <= new[0].position
+        self._actions += new
+        if not in_order:
+            self._actions.sort(key=lambda action: action.position)
+
+
+def _new_actions(path: Path, progress: _Progress) -> list[Action]:
+    with path.open("rb") as file:
+        file.seek(progress.offset)
+        lines = file.readlines()
+    actions, progress.cut_short = [], False
+    for line in lines:
+        try:
+            if text := line.removeprefix(BOM_UTF8).strip():
+                actions.append(Action.model_validate_json(text))
+        except ValidationError:
+            if not line.endswith(b"\n"):  # It may still be being written, so it is read again next time.
+                progress.cut_short = True
+                break
+            progress.bad_lines.append(progress.lines + 1)
+        progress.offset += len(line)
+        progress.lines += line.endswith(b"\n")
+    return actions

@@ -4,11 +4,13 @@ from pathlib import Path
 
 from napari_hcft.errors import HcftError
 
-FORMAT = 1
+FORMAT = 2
 
 
-def check_format(found: object, path: Path) -> None:
-    if isinstance(found, int) and found > FORMAT:
+def checked_format(found: object, path: Path) -> int:
+    """The format that a file says it has, if this version reads it."""
+    if type(found) is not int or found < 1:
+        raise HcftError(f"{path}: was not written by napari-hcft (it has no 'format' number).")
+    if found > FORMAT:
         raise HcftError(f"{path}: has format {found}, and this napari-hcft reads up to {FORMAT}. Upgrade it.")
-    if found != FORMAT:
-        raise HcftError(f"{path}: was not written by napari-hcft (its 'format' is not the number {FORMAT}).")
+    return found

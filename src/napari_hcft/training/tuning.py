@@ -10,12 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from napari_hcft.mining.methods import bcl, hcft, hcft_paper, wsi_ft
+from napari_hcft.mining.methods.base import MethodSettings
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads.bottleneck import BareClam
 from napari_hcft.models.training_config import TrainingConfig, constant, one_cycle, stepped
 from napari_hcft.progress import Epoch, Stage
-from napari_hcft.settings import Method, TuningSettings
 from napari_hcft.study_settings import Settings
 from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.cuda_graph import GraphedLoss
@@ -24,28 +25,55 @@ from napari_hcft.training.precision import training_device
 
 Rows = NDArray[np.intp]
 
-_HCFT = TrainingConfig(learning_rate=5e-5, weight_decay=5e-4, patience=10, batch_size=64, schedule=constant)
-TRAINING_CONFIGS: dict[Method, TrainingConfig] = {
-    "hcft": _HCFT,
-    "bcl": replace(_HCFT, batch_size=128),
-    "wsi-ft": TrainingConfig(
-        learning_rate=1e-5,
-        weight_decay=1e-3,
-        max_epochs=30,
-        patience=30,
-        optimizer=partial(torch.optim.AdamW, fused=True),
-        schedule=partial(stepped, at=(15 / 30, 25 / 30), factor=0.1),
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a method fine-tunes."""
+
+    config: TrainingConfig
+    augmentation: Augmentation
+    last_stages: int = 0
+    """Of a convolutional network. 0 tunes them all."""
+    balanced: bool = False
+    """Whether every patch label is shown equally often."""
+    warm_start: bool = False
+    """Whether the patch classifier is first fitted on the stored features."""
+
+
+_PUBLISHED = TrainingConfig(
+    learning_rate=5e-5, weight_decay=5e-4, patience=10, batch_size=64, schedule=constant
+)
+SCHEDULES: dict[type[MethodSettings], Schedule] = {
+    hcft.Settings: Schedule(
+        TrainingConfig(
+            learning_rate=3e-4,
+            weight_decay=1e-4,
+            max_epochs=5,
+            batch_size=32,
+            optimizer=partial(torch.optim.AdamW, fused=True),
+            schedule=partial(one_cycle, warm_up=0.2),
+            keeps_last=True,
+        ),
+        STAINS,
+        last_stages=2,
+        balanced=True,
+        warm_start=True,
+    ),
+    hcft_paper.Settings: Schedule(_PUBLISHED, STRONG),
+    bcl.Settings: Schedule(replace(_PUBLISHED, batch_size=128), STRONG),
+    wsi_ft.Settings: Schedule(
+        TrainingConfig(
+            learning_rate=1e-5,
+            weight_decay=1e-3,
+            max_epochs=30,
+            patience=30,
+            optimizer=partial(torch.optim.AdamW, fused=True),
+            schedule=partial(stepped, at=(15 / 30, 25 / 30), factor=0.1),
+        ),
+        GENTLE,
+        last_stages=1,
     ),
 }
-_ONE_CYCLE = TrainingConfig(
-    learning_rate=3e-4,
-    weight_decay=1e-4,
-    max_epochs=5,
-    batch_size=32,
-    optimizer=partial(torch.optim.AdamW, fused=True),
-    schedule=partial(one_cycle, warm_up=0.2),
-    keeps_last=True,
-)
 _WATCHED_BATCHES = 10
 _CHECKED_PATCHES = 2
 _WSI_FT_HEAD_RATE = 1e-4
@@ -68,6 +96,13 @@ class LabelledPatches:
         return self.pixels[self.rows[batch]]
 
 
+def schedule_of(settings: Settings) -> Schedule:
+    """The method's own, with the values that the user has set in its place."""
+    schedule, tuning = SCHEDULES[type(settings.selection)], settings.tuning
+    last_stages = schedule.last_stages if tuning.last_stages is None else tuning.last_stages
+    return replace(schedule, config=schedule.config.overridden_by(tuning), last_stages=last_stages)
+
+
 def tune_encoder(
     classifier: Classifier,
     training: LabelledPatches,
@@ -75,19 +110,17 @@ def tune_encoder(
     settings: Settings,
     context: TrainingContext,
 ) -> list[Epoch]:
-    encoder, tuning, on_patches = classifier.encoder, settings.tuning, classifier.patch_classifier is not None
-    config = (
-        _ONE_CYCLE if tuning.one_cycle and on_patches else TRAINING_CONFIGS[settings.selection.method]
-    ).overridden_by(tuning)
+    encoder, schedule = classifier.encoder, schedule_of(settings)
+    config = schedule.config
     if encoder.is_transformer:
-        encoder.train_only_last(tuning.last_blocks)
-    elif stages := tuning.last_stages if on_patches else 1:
-        encoder.train_only_last(stages, stages=True)
+        encoder.train_only_last(settings.tuning.last_blocks)
+    elif schedule.last_stages:
+        encoder.train_only_last(schedule.last_stages, stages=True)
     context = _with_checked_precision(context, encoder, training)
     if classifier.patch_classifier is not None:
-        objective = _on_patches(encoder, classifier.patch_classifier, config, tuning, context)
+        objective = _on_patches(encoder, classifier.patch_classifier, schedule, context)
     else:
-        objective = _on_bags(classifier, config, context)
+        objective = _on_bags(classifier, schedule, context)
 
     def losses() -> Iterator[Tensor]:
         return (objective.loss(training, batch) for batch in objective.batches(training, True))
@@ -147,17 +180,17 @@ def _placed(encoder: Encoder, top: nn.Module, context: TrainingContext) -> nn.Mo
 def _on_patches(
     encoder: Encoder,
     patch_classifier: nn.Module,
-    config: TrainingConfig,
-    settings: TuningSettings,
+    schedule: Schedule,
     context: TrainingContext,
 ) -> _Objective:
-    model, augment = _placed(encoder, patch_classifier, context), STAINS if settings.stain_jitter else STRONG
+    model = _placed(encoder, patch_classifier, context)
+    config, augment = schedule.config, schedule.augmentation
     upload = context.device.upload
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:
         order = np.arange(len(patches))
         if shuffle:
-            order = (_balanced(patches.labels) if settings.balanced else order)[
+            order = (_balanced(patches.labels) if schedule.balanced else order)[
                 torch.randperm(len(order)).numpy()
             ]
         # Near-equal batches: a last one of a single patch would upset batch norm.
@@ -194,9 +227,9 @@ def _balanced(labels: NDArray[np.int64]) -> Rows:
     )
 
 
-def _on_bags(classifier: Classifier, config: TrainingConfig, context: TrainingContext) -> _Objective:
+def _on_bags(classifier: Classifier, schedule: Schedule, context: TrainingContext) -> _Objective:
     """A fresh head and the encoder's last stage learn the slide's label together."""
-    encoder = classifier.encoder
+    encoder, config = classifier.encoder, schedule.config
     with context.device.seeded(*context.seed):
         head = BareClam(encoder.width, classifier.spec.task)
     model = _placed(encoder, head, context)
@@ -208,7 +241,7 @@ def _on_bags(classifier: Classifier, config: TrainingConfig, context: TrainingCo
     def loss(patches: LabelledPatches, bag: Rows) -> Tensor:
         encoder.eval()  # One slide's patches must not set batch norm's statistics.
         pixels = context.device.upload(patches.pixels_of(bag))
-        features = _encoded(encoder, pixels, GENTLE if model.training else None, context)
+        features = _encoded(encoder, pixels, schedule.augmentation if model.training else None, context)
         return head.loss(head(features), int(patches.labels[bag[0]]))
 
     head_config = replace(config, learning_rate=_WSI_FT_HEAD_RATE)

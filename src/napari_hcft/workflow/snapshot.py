@@ -1,6 +1,8 @@
 """A study at one moment, for a viewer to draw from without waiting for the disk."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,11 @@ from napari_hcft.cohort.entries import Entry
 from napari_hcft.progress import Reporter, silent
 from napari_hcft.slides import Slide
 from napari_hcft.slides.annotations import Outlines
-from napari_hcft.store.bags import ScoredSlide, read_scores
+from napari_hcft.store.bags import ScoredSlide
 from napari_hcft.workflow.inference.live import LiveRequest, score_live
 from napari_hcft.workflow.inference.prediction import Model, Point
 from napari_hcft.workflow.results.truth import Truth
+from napari_hcft.workflow.review.opening import rounds_with_selections
 from napari_hcft.workflow.rounds.forecast import Survey, survey
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import read_status
@@ -22,6 +25,7 @@ class Snapshot:
 
     def __init__(self, state: State) -> None:
         self._state = state
+        state.look_at_slides()
         self._stamp = state.folder.stamp()
         self.path = state.folder.path
         self.settings = state.settings
@@ -29,21 +33,23 @@ class Snapshot:
         self.slide_folder = state.config.slides
         self.imported = state.config.features is not None
         """Whether another tool made the features."""
-        self.painted = frozenset(state.painted)
+        self.painted = frozenset(filter(state.mask_file, state.entries))
         """The slides whose tissue mask is a person's."""
         self.status = read_status(state)
         self.calls = self._read_calls()
         """For each slide that the best round has scored as it is now, each class's probability."""
-        numbers = range(1, len(self.status.rounds) + 1)
+        slides = hash(tuple(state.pixels(slide) for slide in state.entries))
         self.selections: dict[int, object] = {
-            number: path.stat().st_mtime_ns
-            for number in numbers
-            if (path := state.folder.round(number).selection).exists()
+            number: (plan.id, plan.selected_in, slides)
+            for number, plan in rounds_with_selections(state).items()
         }
         """The rounds that have selected patches, each with a value that changes when its review does."""
 
     def has_changed(self) -> bool:
-        """Whether a new snapshot would differ. This is quick enough to ask every second."""
+        """Whether a new snapshot would differ. This is quick enough to ask every second.
+
+        New verdicts do not count, and a replaced slide's file does only once something has looked at it.
+        """
         return self._state.folder.stamp() != self._stamp
 
     def label_of(self, slide: str) -> str:
@@ -51,10 +57,19 @@ class Snapshot:
 
     def revision(self, slide: str) -> str:
         """Changes with the slide's file, its pixel size and its painted mask."""
-        return self._state.pixels(slide)
+        return replace(self._state).pixels(slide)
 
     def thumbnail(self, slide: str) -> Path:
         return self._state.folder.tissue.thumbnail(slide)
+
+    def contact_sheets(self) -> list[Path]:
+        """The pages of tissue masks, the most doubtful first."""
+        return sorted(self._state.folder.contact_sheets.glob("[0-9]*.jpg"))
+
+    def new_export_folder(self, format: str) -> Path:
+        """A place inside the study for an export, where there is nothing yet."""
+        paths = (self._state.folder.exports / f"{format}-{number}" for number in count(1))
+        return next(path for path in paths if not path.exists())
 
     def slide_path(self, slide: str) -> Path:
         return self._state.slide_path(slide)
@@ -76,8 +91,11 @@ class Snapshot:
 
     def scores(self, slide: str, round: int) -> ScoredSlide | None:
         """None unless the round has scored the slide as it is now."""
-        path = self._state.folder.round(round).scores(slide)
-        return read_scores(path) if path.exists() else None
+        state = replace(self._state)  # The slide's file is looked at again.
+        scored = state.scores(round).read(slide)
+        if state.pixels(slide) != self._state.pixels(slide):
+            state.look_at_slides()
+        return scored
 
     def score_live(
         self, model: Path, slide: str, centre: Point, *, progress: Callable[[Any], Point | None]
@@ -94,5 +112,9 @@ class Snapshot:
         if (best := self.status.best_round) is None:
             return {}
         classes = self.status.rounds[best].record.plan.settings.task.classes
-        predictions = self._state.folder.round(best).read_predictions()
-        return {name: dict(zip(classes, made.probability, strict=True)) for name, made in predictions.items()}
+        scores = self._state.scores(best)
+        return {
+            slide: dict(zip(classes, probability, strict=True))
+            for slide in self.slides
+            if (probability := scores.probability(slide))
+        }

@@ -1,46 +1,74 @@
-"""Where a study stands, from its small files alone: no slide is opened, and torch is not loaded."""
+"""Where a study stands, from its small files alone: no slide is decoded, and torch is not loaded."""
 
 import logging
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import count
 
-import numpy as np
-
-from napari_hcft.cohort.entries import Entry, Split
-from napari_hcft.metrics.classification import SlideMetrics, slide_metrics
-from napari_hcft.settings import Task
-from napari_hcft.store.rounds import Plan, Record, RoundFolder, SlidePrediction
+from napari_hcft.cohort.entries import Split
+from napari_hcft.errors import HcftError, bulleted, some_of
+from napari_hcft.metrics.classification import SlideMetrics
+from napari_hcft.store.rounds import Record, RoundFolder, RoundKind, Step
+from napari_hcft.store.verdicts import Action, VerdictLog
+from napari_hcft.workflow.best_round import best_round, split_metrics
+from napari_hcft.workflow.freshness import changes, judged_slides, teaching
 from napari_hcft.workflow.state import State
-
-# A later round can build on an earlier one only if these are the same.
-FOUNDATIONS = ("task", "patches", "encoder")
 
 
 @dataclass(frozen=True)
 class RoundStatus:
+    """A finished round."""
+
     round: int
     record: Record
     val: SlideMetrics | None
     outdated: list[str]
-    """What has changed since the round was made."""
+    """What has changed since the round was made. Empty if it is current."""
+    damaged: bool = False
+    """Whether its model cannot be read. The next run makes the round again."""
+    orphaned: bool = False
+    """Whether a round that it builds on has been replaced. It is then never the best."""
 
 
 @dataclass(frozen=True)
 class Status:
+    """A study's rounds, and what stands in their way."""
+
     rounds: list[RoundStatus]
     best_round: int | None
     unfinished_round: int | None
+    unfinished_kind: RoundKind | None
+    """Set once the unfinished round has begun to learn, after which it ends as what it began as."""
     awaiting_review: bool
     """Whether the unfinished round has chosen its patches and not yet learnt from them."""
     running: bool
     failures: dict[str, str]
+    """The slides that are left out, with the cause."""
     damage: dict[str, str]
+    """The slides that are used in spite of a few unreadable tiles."""
+    new_verdicts: int
+    """How many verdicts on training slides the latest round has not learnt from."""
+    set_aside: int
+    """How many verdicts are on slides that have been replaced or removed. They are kept."""
+    notes: list[str]
+    """Anything else that a person should know, as sentences."""
 
     @property
     def quick_rounds(self) -> int:
         return sum(made.record.quick for made in self.rounds)
+
+
+def finished_round(state: State, status: Status, number: int | None) -> RoundStatus:
+    """The round with this number or, given None, the best. Its model can be read."""
+    number = status.best_round if number is None else number
+    if number is not None and 0 <= number < len(status.rounds) and not status.rounds[number].damaged:
+        return status.rounds[number]
+    which = "no finished round yet" if number is None else f"no finished round {number}"
+    damage = [made.outdated[-1] for made in status.rounds if made.damaged] + _damage_notes(
+        state, status.rounds
+    )
+    raise HcftError(bulleted(f"{state.folder.path}: has {which}. Running the study makes it.", damage))
 
 
 def warn_if_outdated(status: Status, number: int) -> None:
@@ -51,113 +79,103 @@ def warn_if_outdated(status: Status, number: int) -> None:
 
 
 def read_status(state: State) -> Status:
+    state.look_at_slides()
+    log = VerdictLog(state.folder.verdicts)
+    actions, failures = log.in_force(), state.failures()
+    in_force = {action.id for action in actions}
     rounds: list[RoundStatus] = []
-    for folder in state.folder.finished_rounds():
-        record = folder.read_record()
-        outdated = changes_since(state, record)
-        if rounds and rounds[-1].outdated and not outdated:
-            outdated = [f"it builds on round {folder.number - 1}, which is outdated"]
-        val = split_metrics(
-            state, record.plan.settings.task, folder.read_predictions(), state.unseen(record, Split.VAL)
-        )
-        rounds.append(RoundStatus(folder.number, record, val, outdated))
+    for folder in map(state.folder.round, count()):
+        if not (record := folder.find_record()):
+            break
+        rounds.append(_round_status(state, folder, record, rounds, failures, in_force))
     following = state.folder.round(len(rounds))
-    running = state.folder.busy
+    plan, running = following.find_plan(), state.folder.busy
+    has_selected = plan is not None and Step.SELECT in plan.done and following.has_result_of(Step.SELECT)
+    latest = rounds[-1].record.tuning if rounds else None
+    set_aside = _set_aside(state, actions)
     return Status(
         rounds=rounds,
-        best_round=best_round(state, rounds) if rounds else None,
-        unfinished_round=following.number if following.plan.exists() else None,
-        awaiting_review=following.selection.exists() and not following.tuning.exists() and not running,
+        best_round=best_of(state, rounds),
+        unfinished_round=following.number if plan else None,
+        unfinished_kind=plan.kind if plan and plan.learning else None,
+        awaiting_review=bool(plan and has_selected and not plan.learning and not running),
         running=running,
-        failures=state.failures,
-        damage=state.damage,
+        failures=failures,
+        damage=state.damage(),
+        new_verdicts=len(set(teaching(state, actions)) - set(latest.verdicts if latest else ())),
+        set_aside=set_aside.total(),
+        notes=[*_damage_notes(state, rounds), *log.problems, *_set_aside_notes(set_aside)],
     )
 
 
-def best_round(state: State, rounds: Sequence[RoundStatus]) -> int:
-    """The highest AUC, then the lowest loss, on the validation slides that all rounds can be scored on.
-
-    With `prefer_later`, it is the latest round that is not clearly worse than that one.
-    A quick round calls slides as its parent does and has the newer heatmap, so it takes its parent's place.
-    """
-    predictions = [state.folder.round(made.round).read_predictions() for made in rounds]
-    common = [
-        e for e in state.unseen(rounds[-1].record, Split.VAL) if all(e.id in each for each in predictions)
-    ]
-
-    def merit(made: RoundStatus) -> tuple[float, float]:
-        metrics = (
-            split_metrics(state, made.record.plan.settings.task, predictions[made.round], common) or made.val
-        )
-        return (metrics.auc or 0, -metrics.loss) if metrics else (-1, 0)
-
-    merits = {made.round: merit(made) for made in rounds if not made.record.quick}
-    best = max(merits, key=merits.__getitem__)
-    if state.settings.prefer_later and common and (highest := merits[best][0]) > 0:
-        standard_error = math.sqrt(highest * (1 - highest) / len(common))
-        best = max(number for number, (auc, _) in merits.items() if auc >= highest - standard_error)
-    return best + len(list(takewhile(lambda made: made.record.quick, rounds[best + 1 :])))
+def best_of(state: State, rounds: Sequence[RoundStatus]) -> int | None:
+    usable = {made.round: made.record for made in rounds if not (made.damaged or made.orphaned)}
+    return best_round(state, usable)
 
 
-def changed_settings(state: State, plan: Plan) -> list[str]:
-    """The sections of the settings that a round depends on, and that are no longer as it saw them."""
-    sections = ["seed", *FOUNDATIONS, "head", *(() if plan.parent is None else ("selection", "tuning"))]
-    return [
-        section for section in sections if getattr(plan.settings, section) != getattr(state.settings, section)
-    ]
+def parent_among(earlier: Sequence[RoundStatus]) -> RoundStatus | None:
+    """The round that the one after these builds on. No round builds on a quick one."""
+    return next((made for made in reversed(earlier) if not made.record.quick), None)
 
 
-def changes_since(state: State, record: Record) -> list[str]:
-    failing = record.left_out.keys() & state.failures.keys()
-    return changes(state, record.plan, record.plan.slides.keys() - record.left_out.keys(), failing)
-
-
-def last_full_round(state: State, number: int) -> int:
-    """The round, up to this one, that made its encoder and its head."""
-    while state.folder.round(number).read_record().quick:
-        number -= 1
-    return number
-
-
-def changes(state: State, plan: Plan, used: Collection[str], excused: Collection[str]) -> list[str]:
-    """How the study differs from what a round saw. It `used` some slides, and could not use the `excused`."""
-    now = {entry.id: state.seen(entry) for entry in state.in_splits(Split.TRAIN, Split.VAL)}
-    groups = {
-        "changed": [name for name in now if name in used and now[name] != plan.slides[name]],
-        "added": [name for name in now if name not in used and name not in excused],
-        "removed": [name for name in used if name not in now],
-    }
-    reasons = [f"the {section} settings changed" for section in changed_settings(state, plan)]
-    for what, names in groups.items():
-        if names:
-            reasons.append(
-                f"the slide {names[0]} was {what}" if len(names) == 1 else f"{len(names)} slides were {what}"
-            )
-    return reasons
-
-
-def truth_for(state: State, task: Task, entries: Sequence[Entry]) -> dict[str, int]:
-    """Each slide's class as a round numbered them, leaving out classes that it never knew."""
-    numbers = {name: index for index, name in enumerate(task.classes)}
-    return {entry.id: numbers[state.label_of(entry)] for entry in entries if state.label_of(entry) in numbers}
-
-
-def split_metrics(
-    state: State, task: Task, predictions: Mapping[str, SlidePrediction], entries: Sequence[Entry]
-) -> SlideMetrics | None:
-    truth = {name: label for name, label in truth_for(state, task, entries).items() if name in predictions}
-    if not truth:
-        return None
-    return slide_metrics(
-        np.array(list(truth.values())), np.array([predictions[name].probability for name in truth])
+def _round_status(
+    state: State,
+    folder: RoundFolder,
+    record: Record,
+    earlier: Sequence[RoundStatus],
+    failures: Collection[str],
+    verdicts: set[str],
+) -> RoundStatus:
+    plan, parent = record.plan, parent_among(earlier)
+    outdated = changes(state, plan, failures)
+    if undone := len(set(record.tuning.verdicts if record.tuning else ()) - verdicts):
+        outdated.append(f"{undone} of the verdicts that it learnt from have been undone")
+    orphaned = parent is not None and parent.record.plan.id != plan.parent_id
+    if orphaned:
+        outdated.append("the round that it builds on has been replaced")
+    elif parent and parent.outdated and not outdated:
+        outdated.append(f"it builds on round {parent.round}, which is outdated")
+    if damaged := folder.damaged_file():
+        outdated.append(f"{damaged} is missing or damaged")
+    val = split_metrics(
+        state, plan.settings.task, state.scores(folder.number), state.unseen(record, Split.VAL)
+    )
+    return RoundStatus(
+        folder.number,
+        record,
+        val,
+        outdated,
+        damaged=damaged is not None,
+        orphaned=orphaned or bool(parent and parent.orphaned),
     )
 
 
-def unscored(state: State, folder: RoundFolder) -> list[Entry]:
-    """The test slides that a round has not scored, or not as they are now."""
-    predictions = folder.read_predictions()
+def _damage_notes(state: State, rounds: Sequence[RoundStatus]) -> list[str]:
+    folders = [state.folder.round(made.round) for made in rounds[1:]]
+    lost = [folder.selection for folder in folders if not folder.has_result_of(Step.SELECT)]
+    following = state.folder.round(len(rounds))
+    if following.record.exists():
+        lost.append(following.record)
+    notes = [f"{path}: is missing or damaged. Running the study makes it again." for path in lost]
+    if later := [str(each.number) for each in state.folder.rounds() if each.number > following.number]:
+        notes.append(f"Round {following.number} is not finished, so round {some_of(later)} is not listed.")
+    return notes
+
+
+def _set_aside(state: State, actions: Sequence[Action]) -> Counter[str]:
+    """For each slide that has left the study, how many of its places have a verdict."""
+    places = set()
+    for action in actions:
+        names = action.slides or {place[0] for place in action.places}
+        if gone := {name for name in names if not judged_slides(state, action, name)}:
+            places |= {place[:4] for place in action.places if place[0] in gone}
+    return Counter(slide for slide, *_ in places)
+
+
+def _set_aside_notes(counts: Counter[str]) -> list[str]:
+    if not counts:
+        return []
     return [
-        entry
-        for entry in state.unseen(folder.read_record(), Split.TEST)
-        if entry.id not in predictions or predictions[entry.id].pixels != state.pixels(entry.id)
+        f"{counts.total()} verdict(s) are set aside, since their slides were replaced or removed: "
+        f"{some_of(sorted(counts))}. They count again if those files come back."
     ]

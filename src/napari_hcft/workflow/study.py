@@ -1,83 +1,227 @@
 """The front door: everything that the command and the docks do to a study, they do through this."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from napari_hcft.cohort.entries import Entry
 from napari_hcft.errors import HcftError
 from napari_hcft.execution.machines import Machines
 from napari_hcft.files import PathLike
 from napari_hcft.progress import Reporter, silent
-from napari_hcft.settings import merged, validated
+from napari_hcft.settings import DatasetName, Recipe, TaskKind
 from napari_hcft.slides import Slide
 from napari_hcft.slides.tissue import Tissue
-from napari_hcft.store.bags import ScoredSlide, read_scores
+from napari_hcft.store.bags import ScoredSlide
 from napari_hcft.store.config import write_config
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.study_settings import Settings
-from napari_hcft.workflow.inference.prediction import Model, load_model
+from napari_hcft.workflow.inference.prediction import Model, load_round
 from napari_hcft.workflow.intake.creation import check_vacant, draft_study, draft_update
+from napari_hcft.workflow.intake.findings import Intake
 from napari_hcft.workflow.results.evaluation import Evaluation, evaluate
 from napari_hcft.workflow.results.names import Names
 from napari_hcft.workflow.results.trials import Question
 from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter
+from napari_hcft.workflow.review.opening import open_review, rounds_with_selections
 from napari_hcft.workflow.rounds.planning import Goal
-from napari_hcft.workflow.rounds.running import run_study, score_tests
+from napari_hcft.workflow.rounds.running import run_study
 from napari_hcft.workflow.snapshot import Snapshot
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import Status, read_status, warn_if_outdated
+from napari_hcft.workflow.status import Status, finished_round, read_status
 
 if TYPE_CHECKING:
     from napari_hcft.workflow.results.comparison import Comparison
     from napari_hcft.workflow.review.review import Review
 
+INTAKE_LOG = "napari_hcft.intake"
+
 
 class Study:
-    """A study folder. Each action reads it afresh, so edits and other processes' rounds are seen."""
+    """A study folder. Each action reads it afresh, so edits and other processes' rounds are seen.
+
+    Long calls take `progress`, a function that is given a `Progress` as the work goes on, and may raise to
+    cancel it. `device` is "auto", "cpu", "cuda" or "mps", several GPUs as in "cuda:0,cuda:1", or "all".
+    `scheduler` is the address of a dask scheduler whose workers share the study's folders.
+
+    Parameters
+    ----------
+    path : str or Path
+        A folder that `Study.create` or `hcft init` has made.
+
+    Examples
+    --------
+    >>> study = Study.create("study", slides="slides", labels="labels.csv")
+    >>> study.run()
+    >>> study.evaluate().rounds[0].test.auc
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).resolve()
-        self.state = State.read(self.path)
+        self._reread()
+        self.intake: Intake | None = None
+        """What was found when this object made or last updated the study."""
 
     def __repr__(self) -> str:
         return f"Study({str(self.path)!r})"
 
     @classmethod
     def create(
-        cls, path: PathLike, *, skip_unusable: bool = False, progress: Reporter = silent, **options: Any
+        cls,
+        path: PathLike,
+        *,
+        slides: PathLike | None = None,
+        labels: PathLike | None = None,
+        features: PathLike | None = None,
+        splits: PathLike | None = None,
+        masks: PathLike | None = None,
+        dataset: DatasetName | None = None,
+        classes: Sequence[str] = (),
+        groups: Mapping[str, Sequence[str]] | None = None,
+        task: TaskKind = "ordered",
+        normal: str | None = None,
+        annotations: PathLike | None = None,
+        recipe: Recipe = "default",
+        settings: Mapping[str, Any] | None = None,
+        slide_mpp: float | None = None,
+        columns: Mapping[str, str] | None = None,
+        skip_unusable: bool = False,
+        progress: Reporter = silent,
     ) -> Self:
-        """Make a study from `slides` (a folder) and `labels` (a table). See `draft_study` for the options."""
+        """Check slides against a table of labels, make a study of them, and find their tissue.
+
+        Parameters
+        ----------
+        path : str or Path
+            A new folder.
+        slides : str or Path
+            The folder of slides. It is optional if there are `features`.
+        labels : str or Path
+            A CSV, TSV or xlsx file with one label per slide.
+        features : str or Path, optional
+            A folder of features that CLAM, TRIDENT or STAMP made.
+        splits : str or Path, optional
+            One of CLAM's split files.
+        masks : str or Path, optional
+            A folder of tissue masks or regions, named after their slides.
+        dataset : {"camelyon16", "bracs", "tcga-lung"}, optional
+            In place of `labels`, if `slides` is that download.
+        classes : sequence of str, optional
+            Mildest first. They are needed unless their order is obvious.
+        groups : mapping, optional
+            The labels that each class stands for, mildest class first.
+        task : {"ordered", "subtypes"}
+            Whether the classes are grades or alternatives.
+        normal : str, optional
+            For subtypes, the class that every slide may contain.
+        annotations : str or Path, optional
+            A folder of lesion outlines, which score heatmaps and never train anything.
+        recipe : {"default", "paper"}
+        settings : mapping, optional
+            Laid over the recipe, nested as in `study.toml`: `{"patches": {"mpp": 1, "size": 128}}`.
+        slide_mpp : float, optional
+            The pixel size, in microns, of slides whose files give none or, if all give one, a correction.
+        columns : mapping, optional
+            The table's "slide", "label", "patient", "split" or "mpp" column, if its name is unusual.
+        skip_unusable : bool
+            Go on without faulty rows and slides, instead of listing them and writing nothing.
+
+        Returns
+        -------
+        Study
+        """
         path = Path(path).resolve()
         check_vacant(path)
-        draft_study(progress=progress, **options).write(path, skip_unusable=skip_unusable, progress=progress)
-        return cls(path)
+        draft = draft_study(
+            slides=slides,
+            labels=labels,
+            features=features,
+            splits=splits,
+            masks=masks,
+            dataset=dataset,
+            classes=classes,
+            groups=groups,
+            task=task,
+            normal=normal,
+            annotations=annotations,
+            recipe=recipe,
+            settings=settings,
+            slide_mpp=slide_mpp,
+            columns=columns,
+            progress=progress,
+        )
+        draft.write(path, skip_unusable=skip_unusable, progress=progress)
+        study = cls(path)
+        study._tell_of(draft.intake)
+        return study
 
     @property
     def settings(self) -> Settings:
+        """As they were at the last action."""
         return self.state.settings
 
     @property
     def slides(self) -> Mapping[str, Entry]:
+        """By id, each with its `patient`, `label` (a number, in `settings.task.classes`) and `split`."""
         return self.state.entries
 
     def configure(self, **changes: Any) -> None:
-        """Change settings, nested as in `study.toml`: `study.configure(selection={"clusters": 8})`."""
+        """Change settings. Another `recipe` or selection `method` starts from its own values.
+
+        Parameters
+        ----------
+        **changes
+            Nested as in `study.toml`.
+
+        Examples
+        --------
+        >>> study.configure(seed=1, selection={"clusters": 8})
+        """
         config = self._reread().config
-        settings = validated(Settings, merged(config.settings.model_dump(), changes), "Settings")
-        if settings != config.settings:
+        if (settings := config.settings.changed(changes)) != config.settings:
             write_config(self.state.folder.config, replace(config, settings=settings))
             self._reread()
 
-    def update(self, *, skip_unusable: bool = False, progress: Reporter = silent, **changes: Any) -> None:
-        """Add slides or correct labels from a table, or name new folders. See `draft_update`."""
-        draft = draft_update(self._reread(), progress=progress, **changes)
+    def update(
+        self,
+        *,
+        labels: PathLike | None = None,
+        slides: PathLike | None = None,
+        features: PathLike | None = None,
+        annotations: PathLike | None = None,
+        masks: PathLike | None = None,
+        slide_mpp: float | None = None,
+        columns: Mapping[str, str] | None = None,
+        skip_unusable: bool = False,
+        progress: Reporter = silent,
+    ) -> None:
+        """Add slides, correct labels, or point the study at moved folders.
+
+        Parameters
+        ----------
+        labels : str or Path, optional
+            A table whose rows are added to the study's own, or laid over them.
+        slides, features, annotations : str or Path, optional
+            Where these now are.
+        masks, slide_mpp, columns, skip_unusable
+            As in `create`.
+        """
+        draft = draft_update(
+            self._reread(),
+            labels=labels,
+            slides=slides,
+            features=features,
+            annotations=annotations,
+            masks=masks,
+            slide_mpp=slide_mpp,
+            columns=columns,
+            progress=progress,
+        )
         draft.write(self.path, skip_unusable=skip_unusable, progress=progress)
-        for note in draft.intake.notes:
-            logging.getLogger(__name__).warning(note)
         self._reread()
+        self._tell_of(draft.intake)
 
     def run(
         self,
@@ -90,20 +234,33 @@ class Study:
         scheduler: str | None = None,
         progress: Reporter = silent,
     ) -> Status:
-        """Work until round `rounds` exists, resuming whatever was begun.
+        """Make the rounds that are missing, resuming whatever was begun, and score the test slides.
 
-        With `review`, stop as soon as a round has selected its patches; the next call goes on.
-        With `quick`, new rounds only refit the patch classifier, and by default one is made.
-        `device` may name several, or be "all". `scheduler` is a dask scheduler's address.
+        Parameters
+        ----------
+        rounds : int, optional
+            Work until this round exists. By default, until the study has its `rounds` full rounds.
+        quick : bool
+            New rounds learn on stored features, in seconds. By default one is made, if there is anything new.
+        redo_from : int, optional
+            Replace this round and all after it.
+        review : bool
+            Stop as soon as a round has selected its patches. The next call goes on.
+
+        Returns
+        -------
+        Status
         """
         with Machines.open(device, scheduler, self.path) as machines:
             run_study(self._reread(), Goal(rounds, redo_from, review, quick), machines, progress)
         return self.status()
 
     def status(self) -> Status:
+        """The rounds, what has outdated any of them, and the slides that are left out."""
         return read_status(self._reread())
 
     def snapshot(self) -> Snapshot:
+        """The study as it is now, for a viewer to draw from."""
         return Snapshot(self._reread())
 
     def evaluate(
@@ -114,13 +271,20 @@ class Study:
         scheduler: str | None = None,
         progress: Reporter = silent,
     ) -> Evaluation:
-        """Validation results for every round, and test results for round 0 and the best, or for all."""
-        status = self.status()
-        best = self.round(None, status).number
-        tested = {made.round for made in status.rounds} if all_rounds else {0, best}
+        """Score every round on the validation slides, and round 0 and the best on the test slides.
+
+        Parameters
+        ----------
+        all_rounds : bool
+            Test the other rounds too.
+
+        Returns
+        -------
+        Evaluation
+            A slide that cannot be scored is counted in `left_out`, and named in `failures`.
+        """
         with Machines.open(device, scheduler, self.path) as machines:
-            score_tests(self.state, tested, machines, progress)
-        return evaluate(self.state, status, tested)
+            return evaluate(self._reread(), all_rounds, machines, progress)
 
     def report(
         self,
@@ -130,58 +294,114 @@ class Study:
         device: str = "auto",
         progress: Reporter = silent,
     ) -> Path:
-        """Write one self-contained HTML page about the study: by default, its `report.html`."""
-        from napari_hcft.workflow.results.reporting import write_report  # Loads matplotlib.
+        """Write one self-contained web page about the study.
 
-        path, evaluation = (
-            Path(path or self.path / "report.html"),
-            self.evaluate(device=device, progress=progress),
+        Parameters
+        ----------
+        path : str or Path, optional
+            A new `.html` file, or an earlier report. By default, the study's `report.html`.
+        pseudonyms : bool
+            Replace the ids of slides and patients.
+
+        Returns
+        -------
+        Path
+            The page.
+        """
+        from napari_hcft.workflow.results.reporting import (  # Loads matplotlib.
+            check_report_path,
+            write_report,
         )
-        write_report(path, self.state, self.status(), evaluation, Names.of(self.state, pseudonyms))
+
+        path = Path(path or self.path / "report.html")
+        check_report_path(path)
+        evaluation = self.evaluate(device=device, progress=progress)
+        write_report(path, self.state, read_status(self.state), evaluation, Names.of(self.state, pseudonyms))
         return path
 
     def compare(
         self,
         out: PathLike | None = None,
         *,
+        heads: Sequence[str] = (),
+        encoders: Sequence[str] = (),
+        methods: Sequence[str] = (),
+        settings: Mapping[str, Sequence[Any]] | None = None,
+        seeds: int = 1,
+        folds: int = 0,
+        repeats: int = 0,
+        rounds: int | None = None,
+        pick: Literal["best", "last"] = "best",
         device: str = "auto",
         scheduler: str | None = None,
         progress: Reporter = silent,
-        **question: Any,
     ) -> "Comparison":
-        """Run every combination of `heads`, `encoders`, `methods` and `settings`. See `Question`."""
+        """Run and test every combination of some choices. What is left empty stays as the study has it.
+
+        Parameters
+        ----------
+        out : str or Path, optional
+            The folder for the tables and the plot. By default, one in the study's `comparisons`.
+        heads : sequence of str
+        encoders : sequence of str
+            Names, or "round-N" for the encoder that the study tuned in that round.
+        methods : sequence of {"frozen", "hcft", "bcl", "wsi-ft"}
+        settings : mapping, optional
+            Values by setting, as in `{"selection.clusters": [5, 10]}`.
+        seeds : int
+            How many to run each combination with.
+        folds : int
+            Cross-validate over all patients, in place of the study's test split.
+        repeats : int
+            Draw the validation slides, or the folds, anew this many times.
+        rounds : int, optional
+            The last round of each run.
+        pick : {"best", "last"}
+            Which of a run's rounds is tested.
+
+        Returns
+        -------
+        Comparison
+        """
         from napari_hcft.workflow.results.comparison import compare  # Loads pandas and matplotlib.
 
+        question = Question(heads, encoders, methods, settings or {}, seeds, folds, repeats, rounds, pick)
         with Machines.open(device, scheduler, self.path) as machines:
-            return compare(
-                self._reread(), Question(**question), Path(out) if out else None, machines, progress
-            )
+            return compare(self._reread(), question, Path(out) if out else None, machines, progress)
 
-    def round(self, number: int | None = None, status: Status | None = None) -> RoundFolder:
+    def round(self, number: int | None = None) -> RoundFolder:
         """The files of a finished round: by default, the best."""
-        if number is None:
-            number = (status or self.status()).best_round
-        if number is None or not self.state.folder.round(number).finished:
-            which = "no finished round yet" if number is None else f"no finished round {number}"
-            raise HcftError(f"{self.path}: has {which}. Make it with `hcft run`.")
+        if number is None or number < 0 or not self.state.folder.round(number).find_record():
+            number = finished_round(self.state, self.status(), number).round
         return self.state.folder.round(number)
 
     def model(self, round: int | None = None, *, device: str = "auto") -> Model:
-        return (
-            load_model(self.path, device=device)
-            if round is None
-            else Model(self.round(round).model, device, study=self.state)
-        )
+        """A round's model, for new slides: by default, the best round's."""
+        return load_round(self._reread(), round, device)
 
     def scores(self, slide: str, round: int | None = None) -> ScoredSlide | None:
-        """A slide's stored patches and scores, or None if the round has not scored it."""
-        path = self.round(round).scores(self.state.entry(slide).id)
-        return read_scores(path) if path.exists() else None
+        """A slide's patches, and what a round makes of them.
+
+        Parameters
+        ----------
+        slide : str
+        round : int, optional
+            By default, the best.
+
+        Returns
+        -------
+        ScoredSlide or None
+            None unless the round has scored the slide as it is now. `evaluate` scores those that it has not.
+        """
+        number = self.round(round).number
+        return self._reread().scores(number).read(self.state.entry(slide).id)
 
     def open_slide(self, slide: str) -> Slide:
-        return self.state.open_slide(slide)
+        """Open one of the study's slides, with the pixel size that the study has for it."""
+        return self._reread().open_slide(slide)
 
     def tissue(self, slide: str) -> Tissue:
+        """The slide's painted mask or, if it has none, the detected one."""
         with self.open_slide(slide) as opened:
             return self.state.tissue(slide, opened)
 
@@ -191,28 +411,27 @@ class Study:
             raise HcftError(
                 f"The mask for {slide} is empty. To drop a slide, remove its row from slides.csv."
             )
-        self.state.folder.tissue.write_painted(self.state.entry(slide).id, tissue)
+        self._reread().keep_mask(self.state.entry(slide).id, tissue)
 
     def selections(self) -> list[int]:
         """The rounds, finished or not, that have selected their patches."""
-        numbers = range(1, len(self.state.folder.finished_rounds()) + 1)
-        return [number for number in numbers if self.state.folder.round(number).selection.exists()]
+        return list(rounds_with_selections(self.state))
 
     def review(self, round: int | None = None, *, reviewer: str | None = None) -> "Review":
-        """The patches that a round selected (by default the latest), with the verdicts on them."""
-        from napari_hcft.workflow.review.review import Review  # Loads pandas.
+        """The patches that a round selected, with the verdicts on them.
 
-        available = self.selections()
-        number = max(available, default=1) if round is None else round
-        if number not in available:
-            advice = (
-                f"These have: {', '.join(map(str, available))}."
-                if available
-                else "Round 1 will, in `hcft run`."
-            )
-            which = "no round has" if round is None else f"round {number} has not"
-            raise HcftError(f"{self.path}: {which} selected any patches. {advice}")
-        return Review(self._reread(), self.state.folder.round(number), reviewer)
+        Parameters
+        ----------
+        round : int, optional
+            By default, the latest that has selected any.
+        reviewer : str, optional
+            The name to record with new verdicts. By default, the user who is logged in.
+
+        Returns
+        -------
+        Review
+        """
+        return open_review(self._reread(), round, reviewer)
 
     def export(
         self,
@@ -225,27 +444,35 @@ class Study:
         device: str = "auto",
         progress: Reporter = silent,
     ) -> int:
-        """Write patches, their outlines, heatmaps or features into a new folder, and return how many.
+        """Write patches, their outlines, heatmaps or features.
 
-        Patches are those that `round` selected, by default the latest. The rest default to the best round.
+        Parameters
+        ----------
+        out : str or Path
+            A new or empty folder.
+        format : {"patches", "geojson", "heatmaps", "clam", "trident", "stamp"}
+        round : int, optional
+            For patches and outlines, by default the latest that has selected any. Otherwise, the best.
+        only : PatchFilter, optional
+        pseudonyms : bool
+            Replace the ids of slides and patients.
+
+        Returns
+        -------
+        int
+            How many patches, heatmaps or slides were written.
         """
-        from napari_hcft.workflow.results import exporting  # Loads pandas.
+        from napari_hcft.workflow.results.exporting import Export  # Loads pandas.
 
-        if format not in get_args(ExportFormat):
-            raise HcftError(f"There is no format '{format}'. There are: {', '.join(get_args(ExportFormat))}.")
-        status = self.status()
-        names = Names.of(self.state, pseudonyms)
-        export = exporting.Export(self.state, Path(out), only or PatchFilter(), names, progress)
-        if format == "patches" or format == "geojson":
-            review = self.review(round)
-            warn_if_outdated(status, review.round)
-            return export.images(review) if format == "patches" else export.outlines(review)
-        folder = self.round(round, status)
-        warn_if_outdated(status, folder.number)
-        if format == "heatmaps":
-            return export.heatmaps(folder)
-        with Machines.open(device) as machines:
-            return export.features(folder, format, machines)
+        names = Names.of(self._reread(), pseudonyms)
+        return Export(self.state, Path(out), only or PatchFilter(), names, device, progress).write(
+            format, round
+        )
+
+    def _tell_of(self, intake: Intake) -> None:
+        self.intake = intake
+        for note in (*intake.notes, *intake.unusable):
+            logging.getLogger(INTAKE_LOG).warning(note)
 
     def _reread(self) -> State:
         self.state = State.read(self.path)

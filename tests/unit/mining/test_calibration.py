@@ -2,21 +2,18 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import false_discovery_control
 
 from napari_hcft.mining import probe
-from napari_hcft.mining.calibration import Yardstick, calibrated, false_shares
+from napari_hcft.mining.calibration import NullScores, calibrated
 from napari_hcft.mining.confidence import evenly
 from napari_hcft.mining.linear import fit_linear
 from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.selection import ALL, Bag, select_patches, with_ordinary
-from napari_hcft.settings import SelectionSettings, Task
+from napari_hcft.settings import ClusterSettings, Task
 
 BINARY = Task(classes=("normal", "tumor"))
 TASKS = [BINARY, Task(classes=("a", "b", "c")), Task(classes=("a", "b"), kind="subtypes")]
-PURE = SelectionSettings(purity=0.9, cleaning=False, searching=False)
+PURE = ClusterSettings(cleaning=False, searching=False)
 
 
 def cohort(task, signal=4.0, slides=24, patches=200):
@@ -33,13 +30,13 @@ def cohort(task, signal=4.0, slides=24, patches=200):
 
 
 def probed(bags, task):
-    fitted = probe.fit_probe(bags, task)
+    fitted = probe.fit_probe(bags, range(len(bags)), task)
     evidence = [(bag.label, fitted.scores(bag.read_features(ALL), i)) for i, bag in enumerate(bags)]
     ranked = [
         Bag(own, s[:, own], bag.quota, bag.read_features)
         for bag, (own, s) in zip(bags, evidence, strict=True)
     ]
-    return calibrated(select_patches(ranked, task, PURE, 0), evidence, Yardstick.of([evidence], task), PURE)[
+    return calibrated(select_patches(ranked, task, PURE, 0), evidence, NullScores.of([evidence], task), 0.9)[
         0
     ]
 
@@ -62,14 +59,14 @@ def test_without_a_signal_next_to_nothing_is_called_positive():
 
 def test_one_slide_per_class_is_enough_for_the_probe():
     bags, _ = cohort(BINARY, slides=4)
-    assert probe.fit_probe(bags[2:], BINARY).scores(bags[3].read_features(ALL))[:, 1].argmax() < 50
+    assert probe.fit_probe(bags[2:], [0, 1], BINARY).scores(bags[3].read_features(ALL))[:, 1].argmax() < 50
 
 
-@given(st.lists(st.floats(0, 1, width=32), min_size=1, max_size=30))
-def test_false_shares_are_benjamini_and_hochbergs(rarities):
-    assert false_shares(np.float32(rarities), len(rarities)) == pytest.approx(
-        false_discovery_control(rarities), abs=1e-5
-    )
+def test_a_patients_slides_share_a_fold():
+    patients = [slide // 3 for slide in range(24)]
+    folds = probe.patient_folds([0, 1, 1] * 8, patients)
+    assert len(set(zip(patients, folds, strict=True))) == 8
+    assert np.bincount(folds).tolist() == [6] * 4
 
 
 def two_slides(tumour):
@@ -80,18 +77,17 @@ def two_slides(tumour):
 
 
 @pytest.mark.parametrize(
-    ("setting", "tumour", "labels", "reason"),
+    ("purity", "tumour", "labels", "reason"),
     [
-        ({"outscore": 0.95}, [0.9, 0.9, 0.7], [1, 1, DROPPED], Reason.CLEAN),
-        ({"purity": 0.6}, [0.9, 0.9, 0.75], [1, 1, 1], Reason.CLEAN),
-        ({"purity": 0.7}, [0.9, 0.9, 0.75], [1, 1, DROPPED], Reason.CLEAN),
-        ({"purity": 0.9}, [0.5, 0.4, 0.3], [1, DROPPED, DROPPED], Reason.BEST_OF_SLIDE),
+        (0.6, [0.9, 0.9, 0.75], [1, 1, 1], Reason.CLEAN),
+        (0.7, [0.9, 0.9, 0.75], [1, 1, DROPPED], Reason.CLEAN),
+        (0.9, [0.5, 0.4, 0.3], [1, DROPPED, DROPPED], Reason.BEST_OF_SLIDE),
     ],
 )
-def test_a_positive_must_stand_out_from_the_normal_slides_patches(setting, tumour, labels, reason):
-    (bags, evidence), settings = two_slides(tumour), SelectionSettings(clusters=2, **setting)
+def test_a_positive_must_stand_out_from_the_normal_slides_patches(purity, tumour, labels, reason):
+    (bags, evidence), settings = two_slides(tumour), ClusterSettings(clusters=2)
     selection, _ = calibrated(
-        select_patches(bags, BINARY, settings, 0), evidence, Yardstick.of([evidence], BINARY), settings
+        select_patches(bags, BINARY, settings, 0), evidence, NullScores.of([evidence], BINARY), purity
     )
     assert selection.label[3:].tolist() == labels
     assert selection.reason[3] == reason
@@ -100,13 +96,13 @@ def test_a_positive_must_stand_out_from_the_normal_slides_patches(setting, tumou
 def test_the_stricter_group_of_slides_sets_the_bar():
     _, evidence = two_slides([0.9, 0.9, 0.9])
     stricter = [(0, evidence[0][1] + 0.25)]
-    assert Yardstick.of([evidence], BINARY).rarities(evidence[1])[0] == 0
-    assert Yardstick.of([evidence, stricter], BINARY).rarities(evidence[1])[0] == pytest.approx(2 / 9)
+    assert NullScores.of([evidence], BINARY).pvalues(evidence[1])[0] == 0
+    assert NullScores.of([evidence, stricter], BINARY).pvalues(evidence[1])[0] == pytest.approx(2 / 9)
 
 
 def test_ordinary_negatives_come_from_normal_slides_alone():
     bags, _ = two_slides([1, 1, 1])
-    selection = with_ordinary(select_patches(bags, BINARY, SelectionSettings(clusters=2), 0), bags)
+    selection = with_ordinary(select_patches(bags, BINARY, ClusterSettings(clusters=2), 0), bags)
     added = selection.reason == Reason.ORDINARY
     assert (selection.pool.bag[added].tolist(), selection.label[added].tolist()) == ([0] * 3, [0] * 3)
     assert selection.pool.patch[added].min() >= 3

@@ -10,7 +10,7 @@ from napari_hcft.mining.confidence import confident_count, most_confident
 from napari_hcft.mining.doubt import doubt
 from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.selection import Bag, select_held_out, select_patches
-from napari_hcft.settings import SelectionSettings, Task
+from napari_hcft.settings import ClusterSettings, Task
 
 BINARY = Task(classes=("normal", "tumor"))
 GRADES = Task(classes=("benign", "atypical", "malignant"))
@@ -44,15 +44,15 @@ def test_ties_in_confidence_go_to_the_earlier_patch():
 
 
 def test_the_binary_example():
-    selection = select_patches(BINARY_BAGS, BINARY, SelectionSettings(clusters=2), seed=0)
+    selection = select_patches(BINARY_BAGS, BINARY, ClusterSettings(clusters=2), seed=0)
     assert selection.first.centres[np.argsort(selection.first.owners), 0] == pytest.approx([2, 100], abs=1e-3)
     assert selection.second.centres[np.argsort(selection.second.owners), 0] == pytest.approx([14.5, 114])
     assert by_label(selection) == {0: [0, 2], 1: [100, 102], 2: [98, 130, 140], DROPPED: [4, 52]}
     reasons = dict(zip(selection.pool.features[:, 0], selection.reason, strict=True))
     expected = [
         Reason.CLEAN,
-        Reason.CONFIDENT_LOOKALIKE,
-        Reason.MINED_LOOKALIKE,
+        Reason.CONFIDENT_HARD_NEGATIVE,
+        Reason.MINED_HARD_NEGATIVE,
         Reason.OTHER_CLUSTER,
         Reason.UNCONFIRMED,
     ]
@@ -65,7 +65,7 @@ def test_the_three_class_example():
         bag(1, [1, 103, 104, 200, 300, 401], [6, 99, 298]),
         bag(2, [201, 202, 301, 302, 303, 402], [97, 204]),
     ]
-    selection = select_patches(bags, GRADES, SelectionSettings(clusters=5), seed=0)
+    selection = select_patches(bags, GRADES, ClusterSettings(clusters=5), seed=0)
     centres = {"first": [1, 102, 201, 301.5, 401], "second": [1, 101.333, 202, 300.8, 400.25]}
     for which, expected in centres.items():
         clustering = getattr(selection, which)
@@ -93,15 +93,15 @@ def test_the_three_class_example():
 )
 def test_each_step_can_be_switched_off(switch, expected):
     assert (
-        by_label(select_patches(BINARY_BAGS, BINARY, SelectionSettings(clusters=2, **{switch: False}), 0))
+        by_label(select_patches(BINARY_BAGS, BINARY, ClusterSettings(clusters=2, **{switch: False}), 0))
         == expected
     )
 
 
 def test_subtypes_are_hard_negatives_for_each_other():
     bags = [bag(0, [0, 1, 99], [2, 103]), bag(1, [100, 101, 3], [4, 102])]
-    selection = select_patches(bags, SUBTYPES_ONLY, SelectionSettings(clusters=2), 0)
-    assert SUBTYPES_ONLY.patch_labels == ("luad", "lusc", "luad look-alike", "lusc look-alike")
+    selection = select_patches(bags, SUBTYPES_ONLY, ClusterSettings(clusters=2), 0)
+    assert SUBTYPES_ONLY.patch_labels == ("luad", "lusc", "luad hard negative", "lusc hard negative")
     assert by_label(selection) == {0: [0, 1], 1: [100, 101], 2: [3, 4], 3: [99, 103]}
 
 
@@ -112,7 +112,7 @@ def test_normal_tissue_is_possible_in_every_subtype():
 
 
 def test_validation_patches_take_the_training_clusters():
-    settings = SelectionSettings(clusters=2)
+    settings = ClusterSettings(clusters=2)
     trained = select_patches(BINARY_BAGS, BINARY, settings, 0)
     held_out = select_held_out(
         [bag(0, [10, 900], [55, 3]), bag(1, [20, 70], [99])], trained, BINARY, settings
@@ -122,7 +122,7 @@ def test_validation_patches_take_the_training_clusters():
 
 def test_a_class_with_no_cluster_to_spare_skips_cleaning():
     assert elect_owners(np.array([[3, 1]]), 0.5).tolist() == [0]
-    selection = select_patches([bag(0, [5, 5, 5], []), bag(1, [5], [])], BINARY, SelectionSettings(), 0)
+    selection = select_patches([bag(0, [5, 5, 5], []), bag(1, [5], [])], BINARY, ClusterSettings(), 0)
     assert selection.label.tolist() == [0, 0, 0, 1]
     assert selection.reason[-1] == Reason.UNCLEANED
 
@@ -133,7 +133,7 @@ def test_no_patch_gets_a_label_that_its_slide_rules_out(task, seed):
     bags = [
         bag(i % classes, rng.integers(40, size=3), rng.integers(40, size=rng.integers(9))) for i in range(6)
     ]
-    selection = select_patches(bags, task, SelectionSettings(clusters=4), seed)
+    selection = select_patches(bags, task, ClusterSettings(clusters=4), seed)
     pool = selection.pool
     assert len(set(zip(pool.bag, pool.patch, strict=True))) == len(pool.bag)
     assert np.bincount(pool.bag).max() <= 6

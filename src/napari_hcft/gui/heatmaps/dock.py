@@ -6,6 +6,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QSlider
 
+from napari_hcft import ScoredSlide
 from napari_hcft.exchange.colours import heat_colours, label_colour
 from napari_hcft.exchange.geojson import Shape, tile
 from napari_hcft.execution.jobs import Ended
@@ -20,7 +21,6 @@ from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.settings import Task
-from napari_hcft.store.bags import ScoredSlide
 
 _TOP_PATCHES = 40
 _KINDS = {

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from napari_hcft import ScoredSlide
 from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.workbench import Workbench
 from napari_hcft.metrics.scores import Scores
 from napari_hcft.progress import Progress
 from napari_hcft.settings import Task
-from napari_hcft.store.bags import ScoredSlide
 from napari_hcft.workflow.inference.live import LiveRequest, score_live
 from napari_hcft.workflow.inference.prediction import load_model
 

@@ -7,6 +7,7 @@ import pandas as pd
 import shapely
 from qtpy.QtWidgets import QCheckBox
 
+from napari_hcft import Verdict
 from napari_hcft.exchange.patches import patch_shapes
 from napari_hcft.gui.canvas import MARKER, PATCHES
 from napari_hcft.gui.dock import Dock
@@ -27,7 +28,6 @@ from napari_hcft.gui.review.caption import Caption
 from napari_hcft.gui.review.judging import Judging
 from napari_hcft.gui.review.quick_round import QuickRound
 from napari_hcft.gui.review.verdict_bar import VerdictBar, bind
-from napari_hcft.store.verdicts import Verdict
 from napari_hcft.workflow.review.review import Review
 
 # A verdict on more patches than fit on a screen cannot have come from looking at each.

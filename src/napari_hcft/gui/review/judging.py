@@ -9,10 +9,10 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QWidget
 
+from napari_hcft import Verdict
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.parts import button, row, text
 from napari_hcft.gui.review.verdict_bar import bind
-from napari_hcft.store.verdicts import Verdict
 from napari_hcft.workflow.review.review import Review
 
 

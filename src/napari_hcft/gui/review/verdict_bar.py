@@ -6,10 +6,10 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QApplication, QGridLayout, QPushButton, QWidget
 
+from napari_hcft import Verdict
 from napari_hcft.exchange.colours import label_colour
 from napari_hcft.gui.parts import button, swatch
 from napari_hcft.settings import Task
-from napari_hcft.store.verdicts import Verdict
 
 _COLUMNS = 6
 _WIDEST_NAME_FOR_THREE = 105

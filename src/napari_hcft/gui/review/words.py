@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from napari_hcft import Verdict
 from napari_hcft.exchange.colours import NEUTRAL, label_colour
 from napari_hcft.gui.gallery import Tile
 from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.mining.outcomes import Reason
 from napari_hcft.settings import Task
-from napari_hcft.store.verdicts import Verdict
 
 _BADGES = {Verdict.ACCEPT: "✓", Verdict.RELABEL: "✎", Verdict.ARTEFACT: "✕", Verdict.UNSURE: "?"}
 _DEEDS = {

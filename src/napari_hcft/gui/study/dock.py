@@ -7,13 +7,13 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QWidget
 
 from napari_hcft.execution.jobs import Ended
+from napari_hcft.finding import study_at
 from napari_hcft.gui.background import Worker
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.parts import Meter, button, column, heading, row, text, tip
 from napari_hcft.gui.study.new_study import NewStudyForm
 from napari_hcft.gui.study.table import SlideRow, SlideTable
 from napari_hcft.gui.study.tissue_editor import TissueEditor
-from napari_hcft.store.finding import study_at
 
 _WELCOME = (
     "A study is a folder of slides and a table with one label per slide.\n\n"

@@ -1,6 +1,6 @@
 """From slide files to feature files."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from napari_hcft.errors import HcftError
 from napari_hcft.execution.batch import Outcome
 from napari_hcft.execution.machines import Machines
-from napari_hcft.files import PathLike, temporary_name
+from napari_hcft.files import PathLike, rename, temporary_name
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.settings import EncoderSettings, PatchSettings, Precision, validated
 from napari_hcft.specs import EncoderSpec
-from napari_hcft.store.bags import FeatureBlocks, has_features, stored_precision, write_features
+from napari_hcft.store.bags import FeatureBlocks, stored_key, stored_precision, write_features
 from napari_hcft.workflow.features.feeding import Feeder
 from napari_hcft.workflow.features.tiling import TiledSlide, tile_slides
 
@@ -46,7 +46,14 @@ class FeatureBatch:
         return f"{self.key} {tiled.key}"
 
     def holds(self, tiled: TiledSlide) -> bool:
-        return has_features(self.path(tiled), self.key_of(tiled))
+        return stored_key(self.path(tiled)) == self.key_of(tiled)
+
+    def follow_renames(self, slides: Iterable[TiledSlide], ids: Collection[str]) -> None:
+        """Give slides the files that were made for them under an id that is no longer among `ids`."""
+        left = {stored_key(path): path for path in self.folder.glob("*.h5") if path.stem not in ids}
+        for tiled in slides:
+            if path := left.pop(self.key_of(tiled), None):
+                rename(path, self.path(tiled))
 
     def feeder(self, encoder: "Encoder", device: str) -> Feeder:
         from napari_hcft.models.device import choose_device

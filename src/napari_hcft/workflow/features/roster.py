@@ -11,6 +11,7 @@ from napari_hcft.execution.batch import Outcome, each_slide_in_threads
 from napari_hcft.execution.machines import Machines
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import PatchSettings
+from napari_hcft.store.failures import Failure, read_failures, write_failures
 from napari_hcft.workflow.features.tiling import TiledSlide
 from napari_hcft.workflow.state import State
 
@@ -39,6 +40,7 @@ class Roster:
     ) -> None:
         """Tile the slides, finding their tissue if that has not been done."""
         self._state = state
+        entries = state.in_learning_order(entries)
         names = [entry.id for entry in entries]
         self.outcome: Outcome[str, TiledSlide]
         if machines and machines.scheduler:
@@ -47,8 +49,8 @@ class Roster:
             self.outcome = machines.hand_out(tasks, Stage.TISSUE, report)
         else:
             self.outcome = each_slide_in_threads(partial(_tile, state, patches), names, Stage.TISSUE, report)
+        state.note_contents({name: tiled.source for name, tiled in self.outcome.results.items()})
         self.record(Stage.TISSUE, names, self.outcome.failures)
-        state.note_sources({name: tiled.source for name, tiled in self.outcome.results.items()})
 
     def slides(self, *splits: Split) -> list[TiledSlide]:
         """Those still in the run, from these splits or from all."""
@@ -63,11 +65,14 @@ class Roster:
         self.note(stage.name.lower(), tried, failures)
 
     def note(self, key: str, tried: Iterable[str], outcomes: Mapping[str, object]) -> None:
-        stored, names = self._state.folder.read_failures(), set(tried)
-        causes = {name: cause for name, cause in stored.get(key, {}).items() if name not in names}
-        causes |= {name: str(outcome) for name, outcome in outcomes.items()}
+        state, names = self._state, set(tried)
+        stored = read_failures(state.folder.failures)
+        causes = {name: failure for name, failure in stored.get(key, {}).items() if name not in names}
+        causes |= {
+            name: Failure(cause=str(each), pixels=state.pixels(name)) for name, each in outcomes.items()
+        }
         if causes != stored.get(key, {}):
-            self._state.folder.write_failures(stored | {key: causes})
+            write_failures(state.folder.failures, stored | {key: causes})
 
     def check_trainable(self) -> None:
         self.stop_if_depleted()

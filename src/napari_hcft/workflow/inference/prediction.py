@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_hcft.errors import HcftError, SlideError
+from napari_hcft.errors import SlideError
 from napari_hcft.exchange.features import find_features
 from napari_hcft.execution.batch import each_slide_in_threads, named_slides
 from napari_hcft.files import PathLike, write_csv, writing
@@ -26,7 +26,7 @@ from napari_hcft.workflow.features.feeding import Feeder
 from napari_hcft.workflow.features.importing import check_same_encoder
 from napari_hcft.workflow.features.tiling import TiledSlide, corrected_mpp, tile_slides
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import read_status, warn_if_outdated
+from napari_hcft.workflow.status import finished_round, read_status, warn_if_outdated
 
 if TYPE_CHECKING:
     from napari_hcft.models.classifier import Classifier
@@ -206,9 +206,12 @@ def load_model(path: PathLike, *, device: str = "auto") -> Model:
     path = Path(path)
     if not path.is_dir():
         return Model(path, device)
-    state = State.read(path)
+    return load_round(State.read(path), None, device)
+
+
+def load_round(state: State, number: int | None, device: str) -> Model:
+    """The model of a study's round or, given None, of its best."""
     status = read_status(state)
-    if (best := status.best_round) is None:
-        raise HcftError(f"{path}: has no finished round yet. Start one with `hcft run`.")
-    warn_if_outdated(status, best)
-    return Model(state.folder.round(best).model, device, study=state)
+    number = finished_round(state, status, number).round
+    warn_if_outdated(status, number)
+    return Model(state.folder.round(number).model, device, study=state)

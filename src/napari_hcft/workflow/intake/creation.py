@@ -1,7 +1,7 @@
 """Making a new study."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,6 @@ class Draft:
     intake: Intake
     masks: Path | None = None
     replaces: bool = False
-    renamed: Mapping[str, str] = field(default_factory=dict)
-    """The old id of each slide that has a new one."""
 
     def write(self, path: Path, *, skip_unusable: bool, progress: Reporter) -> None:
         """Write the study and find its tissue."""
@@ -51,9 +49,6 @@ class Draft:
         if not self.replaces:
             check_vacant(path)
         state = State(folder, self.config, {entry.id: entry for entry in intake.entries})
-        for slide, old_id in self.renamed.items():
-            if painted := folder.tissue.read_painted(old_id):
-                folder.tissue.write_painted(slide, painted)
         if self.masks:
             intake.notes += take_masks(state, self.masks, progress)
         write_entries(folder.entries, intake.entries, intake.task)
@@ -93,16 +88,7 @@ def draft_study(
     columns: Mapping[str, str] | None = None,
     progress: Reporter = silent,
 ) -> Draft:
-    """Check a slide folder against a label table, or as the download of a `dataset`, writing nothing.
-
-    `features` is a folder that CLAM, TRIDENT or STAMP wrote, and `splits` one of CLAM's split files.
-    `masks` is a folder of tissue masks or regions, named after their slides.
-    `classes` lists the mildest first. `groups` merges labels into classes, in that order too.
-    `settings` is laid over the recipe, nested as in `study.toml`. `slide_mpp` is the pixel size of
-    slides whose files give none, or, if all give one, a correction.
-    `columns` names the table's "slide", "label", "patient", "split"
-    or "mpp" column, where it does not go by a usual name.
-    """
+    """Check what a study would be made of, writing nothing. The arguments are those of `Study.create`."""
     if recipe not in RECIPES:
         raise HcftError(f"There is no recipe '{recipe}'. There are: {', '.join(RECIPES)}.")
     if not (slides or features):
@@ -184,7 +170,7 @@ def draft_update(
         )
     take_in(intake, rows, config, slide_mpp, progress, earlier)
     source = Path(labels) if labels else state.folder.entries
-    return Draft(source, config, intake, _whole(masks), replaces=True, renamed=renamed)
+    return Draft(source, config, intake, _whole(masks), replaces=True)
 
 
 def _whole(folder: PathLike | None) -> Path | None:

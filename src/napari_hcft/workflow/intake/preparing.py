@@ -26,7 +26,7 @@ def take_masks(state: State, folder: Path, report: Reporter) -> list[str]:
         with state.open_slide(name) as slide:
             given = masks.read_mask(found.files[name], slide, state.tissue(name, slide, painted=False))
         if store:
-            state.folder.tissue.write_painted(name, given)
+            state.keep_mask(name, given)
 
     names = list(found.files)
     failures = each_slide_in_threads(partial(read, store=False), names, Stage.TISSUE, report).failures

@@ -83,7 +83,7 @@ def _find_by_content(
     missing: Sequence[str], state: State, files: Files, places: Mapping[str, str]
 ) -> dict[str, str]:
     """For slides whose files are gone, the files of no other row that hold what theirs held."""
-    wanted = {state._sources.get(slide): slide for slide in missing}
+    wanted = {state.content(slide): slide for slide in missing}
     found: dict[str, str] = {}
     for file in files.apart_from(places.values()) if wanted else ():
         with suppress(SlideError):

@@ -19,21 +19,25 @@ from napari_hcft.progress import Progress, Reporter, Stage, silent
 from napari_hcft.store.config import write_config
 from napari_hcft.store.entries import write_entries
 from napari_hcft.store.folder import StudyFolder
-from napari_hcft.store.rounds import Record
 from napari_hcft.workflow.features.encoding import FeatureBatch, encode_slides
 from napari_hcft.workflow.features.roster import Roster
+from napari_hcft.workflow.freshness import changes
 from napari_hcft.workflow.results.evaluation import pseudo_labels, split_result
 from napari_hcft.workflow.results.trials import Question, Trial, plan_trials
 from napari_hcft.workflow.results.truth import Truth
 from napari_hcft.workflow.rounds.planning import Goal
-from napari_hcft.workflow.rounds.running import make_rounds, score_tests
+from napari_hcft.workflow.rounds.rescoring import complete_scores, score_tests
+from napari_hcft.workflow.rounds.running import make_rounds
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import best_round, changes, read_status
+from napari_hcft.workflow.status import best_of, read_status
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The results of `Study.compare`."""
+
     runs: pd.DataFrame
+    """One row per run, with its test figures."""
     summary: pd.DataFrame
     """One row per variant, with each metric's mean and standard deviation."""
     folder: Path
@@ -119,16 +123,15 @@ def _run(
 ) -> Result:
     run, last = _prepared(state, trial), trial.settings.rounds
     with run.folder.locked():
-        stale = [
-            made.round for made in read_status(run).rounds if made.outdated or _predates_weights(made.record)
-        ]
-        if stale:
+        if stale := [made.round for made in read_status(run).rounds if made.outdated]:
             run.folder.discard_rounds(stale[0])
         _borrow_rounds(run, last, lenders)
         failures = make_rounds(run, Goal(last), machines, report)
-    rounds = read_status(State.read(run.folder.path)).rounds[: last + 1]
-    chosen = rounds[best_round(run, rounds) if pick == "best" else -1]
-    failures |= score_tests(run, [chosen.round], machines, report)
+        status = read_status(run)
+        failures |= complete_scores(run, status, machines, report, given_up=failures)
+        rounds = read_status(run).rounds[: last + 1]
+        chosen = rounds[(best_of(run, rounds) or 0) if pick == "best" else -1]
+        failures |= score_tests(run, [chosen], machines, report)
     test, labels = split_result(run, chosen, Split.TEST, truth), pseudo_labels(run, chosen, truth)
     figures: dict[str, object] = {"round": chosen.round, "val_auc": chosen.val and chosen.val.auc}
     figures |= {name: getattr(test, name, None) for name in ("accuracy", "auc", "f1", "patch_auc")}
@@ -145,12 +148,6 @@ def _digest(*parts: object) -> str:
     return sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def _predates_weights(record: Record) -> bool:
-    """Whether the weights file has been replaced since, as a round's model is when the round is redone."""
-    weights = Path(record.plan.settings.encoder.weights or "")
-    return weights.is_file() and weights.stat().st_mtime > record.finished.timestamp()
-
-
 def _prepared(state: State, trial: Trial) -> State:
     folder = StudyFolder(state.folder.runs / _run_name(trial))
     write_entries(folder.entries, trial.entries, trial.settings.task)
@@ -163,23 +160,20 @@ def _borrow_rounds(run: State, last: int, lenders: Sequence[Path]) -> None:
 
     def usable(lender: Path) -> list[Path]:
         same = []
-        for folder in StudyFolder(lender).finished_rounds()[: last + 1]:
-            record = folder.read_record()
-            reviewed = record.tuning and (record.tuning.verdicts or record.quick)
-            if (
-                reviewed
-                or record.left_out
-                or _predates_weights(record)
-                or changes(run, record.plan, record.plan.slides, ())
-            ):
+        parent_id = None
+        for folder in map(StudyFolder(lender).round, range(last + 1)):
+            record = folder.find_record()
+            if not record or folder.damaged_file() or record.plan.parent_id != parent_id:
+                break
+            reviewed = record.quick or (record.tuning and record.tuning.verdicts)
+            if reviewed or record.left_out or changes(run, record.plan, ()):
                 break
             same.append(folder.path)
+            parent_id = record.plan.id
         return same
 
-    if run.folder.round(last).finished:
-        return
-    offers = [usable(lender) for lender in lenders]
-    if len(longest := max(offers, key=len)) > len(run.folder.finished_rounds()):
+    made = len(read_status(run).rounds)
+    if made <= last and len(longest := max(map(usable, lenders), key=len)) > made:
         run.folder.discard_rounds(0)
         for number, source in enumerate(longest):
             target = run.folder.round(number).path

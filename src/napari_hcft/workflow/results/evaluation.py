@@ -1,24 +1,28 @@
 """Scoring rounds against slide labels and, where there are annotations, against patch truth."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from napari_hcft.cohort.entries import Split
+from napari_hcft.execution.machines import Machines
 from napari_hcft.metrics.classification import confusion, slide_metrics
 from napari_hcft.metrics.intervals import Interval, intervals
 from napari_hcft.metrics.patches import AnnotatedMap, PatchMetrics, patch_metrics
 from napari_hcft.metrics.scores import Heatmap
+from napari_hcft.progress import Reporter
 from napari_hcft.slides.annotations import patch_truth
 from napari_hcft.slides.lesions import number_lesions
-from napari_hcft.store.bags import read_scores
-from napari_hcft.store.rounds import RoundFolder
+from napari_hcft.store.rounds import Step
+from napari_hcft.store.scores import RoundScores
+from napari_hcft.workflow.best_round import truth_for
 from napari_hcft.workflow.results.truth import Truth
+from napari_hcft.workflow.rounds.rescoring import complete_scores, score_tests, scoring_lock
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import RoundStatus, Status, truth_for
+from napari_hcft.workflow.status import RoundStatus, Status, finished_round, read_status
 
-_FEW_SLIDES = 20
+_FEW_SLIDES = 10
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,14 @@ class SplitResult:
     """By heatmap, the default first."""
 
     @property
+    def rarest(self) -> int:
+        """How many of the slides are of the class that has the fewest."""
+        return min(map(sum, self.confusion))
+
+    @property
     def few(self) -> bool:
-        """Whether there are too few slides for a bootstrap, whose intervals are then too narrow."""
-        return self.slides < _FEW_SLIDES
+        """Whether a class has too few slides for a bootstrap, whose intervals are then too narrow."""
+        return self.rarest < _FEW_SLIDES
 
 
 @dataclass(frozen=True)
@@ -69,43 +78,61 @@ class RoundResult:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Every round's results."""
+
     best_round: int
     rounds: list[RoundResult]
+    failures: dict[str, str]
+    """The validation and test slides that could not be scored, with the cause."""
 
 
-def evaluate(state: State, status: Status, tested: Collection[int]) -> Evaluation:
-    assert status.best_round is not None
-    truth = Truth(state)
+def evaluate(state: State, all_rounds: bool, machines: Machines, report: Reporter) -> Evaluation:
+    """Slides that are new, have changed or have lost their scores are scored first."""
+
+    def tested(status: Status) -> set[int]:
+        best = finished_round(state, status, None).round
+        return {made.round for made in status.rounds} if all_rounds else {0, best}
+
+    status = read_status(state)
+    finished_round(state, status, None)
+    with scoring_lock(state) as may_score:
+        if may_score:
+            complete_scores(state, status, machines, report)
+            status = read_status(state)  # New validation scores may change which round is the best.
+            score_tests(state, [status.rounds[n] for n in sorted(tested(status))], machines, report)
+    truth, numbers = Truth(state), tested(status)
     results = [
         RoundResult(
             made.round,
             made.record.quick,
             split_result(state, made, Split.VAL, truth),
-            split_result(state, made, Split.TEST, truth) if made.round in tested else None,
+            split_result(state, made, Split.TEST, truth) if made.round in numbers else None,
             pseudo_labels(state, made, truth),
             made.outdated,
         )
         for made in status.rounds
     ]
-    return Evaluation(status.best_round, results)
+    held_out = {n: cause for n, cause in state.failures().items() if state.entries[n].split != Split.TRAIN}
+    return Evaluation(finished_round(state, status, None).round, results, held_out)
 
 
 def split_result(state: State, made: RoundStatus, split: Split, truth: Truth) -> SplitResult | None:
-    folder, task = state.folder.round(made.round), made.record.plan.settings.task
-    predictions, first = folder.read_predictions(), state.folder.round(0).read_predictions()
-    labels = truth_for(state, task, state.unseen(made.record, split))
-    if not (names := [name for name in labels if name in predictions]):
+    task, scores, first = made.record.plan.settings.task, state.scores(made.round), state.scores(0)
+    labels = truth_for(state, task, state.in_learning_order(state.unseen(made.record, split)))
+    if not (names := [name for name in labels if scores.probability(name)]):
         return None
-    classes, patients = (
-        np.array([labels[n] for n in names]),
-        np.array([state.entries[n].patient.casefold() for n in names]),
+    classes = np.array([labels[name] for name in names])
+    # Numbered as they come, so that the bootstrap does not depend on what patients are called.
+    numbers: dict[str, int] = {}
+    patients = np.array(
+        [numbers.setdefault(state.entries[n].patient.casefold(), len(numbers)) for n in names]
     )
-    probability, gain = np.array([predictions[name].probability for name in names]), None
-    if made.round and (paired := np.array([name in first for name in names])).any():
-        baseline = np.array([first[name].probability for name in names if name in first])
+    probability, gain = np.array([scores.probability(name) for name in names]), None
+    if made.round and (paired := np.array([first.probability(name) is not None for name in names])).any():
+        baseline = np.array([first.probability(name) for name in names if first.probability(name)])
         gain = intervals(classes[paired], probability[paired], patients[paired].tolist(), baseline)
     annotated = [name for name in names if task == state.settings.task and truth.outlines(name) is not None]
-    maps = _annotated_maps(folder, annotated, truth)
+    maps = _annotated_maps(scores, annotated, truth)
     patches = {kind: patch_metrics(each, task) for kind, each in maps.items()}
     return SplitResult(
         **vars(slide_metrics(classes, probability)),
@@ -119,11 +146,13 @@ def split_result(state: State, made: RoundStatus, split: Split, truth: Truth) ->
 
 
 def _annotated_maps(
-    folder: RoundFolder, slides: Sequence[str], truth: Truth
+    stored: RoundScores, slides: Sequence[str], truth: Truth
 ) -> dict[str, list[AnnotatedMap]]:
     maps: dict[str, list[AnnotatedMap]] = {}
     for slide in slides:
-        scored, outlines = read_scores(folder.scores(slide)), truth.outlines(slide) or {}
+        if not (scored := stored.read(slide)):
+            continue
+        outlines = truth.outlines(slide) or {}
         known = patch_truth(scored.grid, outlines), *number_lesions(scored.grid, outlines)
         classes = range(len(scored.scores.slide_probability))
         for kind in scored.scores.heatmaps:
@@ -137,16 +166,15 @@ def pseudo_labels(state: State, made: RoundStatus, truth: Truth) -> PseudoLabels
     task, folder = state.settings.task, state.folder.round(made.round)
     if not (made.round and state.config.annotations) or made.record.plan.settings.task != task:
         return None
-    from napari_hcft.store.selection import read_selection  # Loads pandas.
+    if not folder.has_result_of(Step.SELECT):
+        return None
+    from napari_hcft.workflow.review.selection import current_selection  # Loads pandas.
 
+    selected, scores = current_selection(state, folder, made.record.plan).patches, state.scores(made.round)
     lesion_patches, positives, confident = 0, [], []
-    for name, patches in read_selection(folder.selection).patches.query("split == 'train'").groupby("slide"):
-        if (
-            name in state.entries
-            and folder.scores(name).exists()
-            and (outlines := truth.outlines(name)) is not None
-        ):
-            grid = read_scores(folder.scores(name)).grid
+    for name, patches in selected.query("split == 'train'").groupby("slide"):
+        if (outlines := truth.outlines(name)) is not None and (scored := scores.read(name)):
+            grid = scored.grid
             lesion_patches += int((patch_truth(grid, outlines) >= 0).sum())
             right = (
                 patch_truth(replace(grid, coords=patches[["x", "y"]].to_numpy()), outlines)

@@ -1,10 +1,13 @@
-"""Exporting a study's patches, heatmaps and features. An export appears whole, or not at all."""
+"""Exporting a study's patches, heatmaps and features. An export appears whole, or not at all.
+
+Slides are written in the order of their exported names, so that files' times give away no other order.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -23,19 +26,20 @@ from napari_hcft.files import file_name, writing_folder
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.slides import Slide
-from napari_hcft.store.bags import read_scores
-from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.workflow.features.encoding import INT8_SUFFIX
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.features.tiling import TiledSlide
 from napari_hcft.workflow.results.names import Names
-from napari_hcft.workflow.review.filters import PatchFilter
+from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter
+from napari_hcft.workflow.review.opening import open_review
 from napari_hcft.workflow.review.review import Review
-from napari_hcft.workflow.rounds.running import encode_roster
+from napari_hcft.workflow.rounds.rescoring import encode_roster, score_missing, scoring_lock
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import last_full_round
+from napari_hcft.workflow.status import RoundStatus, finished_round, read_status, warn_if_outdated
 
 Result = TypeVar("Result")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,20 +48,39 @@ class Export:
     out: Path
     only: PatchFilter
     names: Names
+    device: str
     report: Reporter
 
-    def images(self, review: Review) -> int:
+    def write(self, format: ExportFormat, round: int | None) -> int:
+        if format not in get_args(ExportFormat):
+            raise HcftError(f"There is no format '{format}'. There are: {', '.join(get_args(ExportFormat))}.")
+        status = read_status(self.state)
+        if format == "patches" or format == "geojson":
+            review = open_review(self.state, round)
+            warn_if_outdated(status, review.round)
+            if review.set_aside:
+                _log.warning(
+                    "%d verdict(s) no longer apply to any patch, and are left out.", review.set_aside
+                )
+            return self._images(review) if format == "patches" else self._outlines(review)
+        made = finished_round(self.state, status, round)
+        warn_if_outdated(status, made.round)
+        with Machines.open(self.device) as machines:
+            if format == "heatmaps":
+                return self._heatmaps(made, machines)
+            return self._features(made, format, machines)
+
+    def _images(self, review: Review) -> int:
         groups, size = self._by_slide(review), review.patch_size
         with writing_folder(self.out) as folder:
             tables = self._each(
                 list(groups), lambda name, slide: write_images(folder, slide, groups[name], review.task, size)
             )
-            # In the order of the new names, which must not give away the old.
-            written = pd.concat(tables).sort_values("slide", kind="stable")
+            written = pd.concat(tables)
             write_manifest(folder / "manifest.csv", written, review.task, size, review.round)
         return len(written)
 
-    def outlines(self, review: Review) -> int:
+    def _outlines(self, review: Review) -> int:
         groups = self._by_slide(review)
         with writing_folder(self.out) as folder:
             for name, patches in groups.items():
@@ -65,22 +88,25 @@ class Export:
                 write_geojson(path, patch_shapes(patches, review.task), self.state.origin(name))
         return sum(map(len, groups.values()))
 
-    def heatmaps(self, round: RoundFolder) -> int:
-        task = round.read_record().plan.settings.task
+    def _heatmaps(self, made: RoundStatus, machines: Machines) -> int:
+        """Slides that the round has not scored as they now are, it scores first."""
+        task, entries = made.record.plan.settings.task, self._whole_slides()
         classes = self.only.class_numbers(task) or task.lesions
-        wanted = [entry.id for entry in self._whole_slides()]
-        if not (scored_slides := [name for name in wanted if round.scores(name).exists()]):
-            raise HcftError(
-                f"Round {round.number} has scored none of these slides. Try `hcft evaluate --all-rounds`."
-            )
         with writing_folder(self.out) as folder:
+            with scoring_lock(self.state) as may_score:
+                if may_score:
+                    score_missing(self.state, made, entries, machines, self.report)
+            scores, wanted = self.state.scores(made.round), [entry.id for entry in entries]
+            if not (scored_slides := list(filter(scores.holds, wanted))):
+                raise HcftError(f"Round {made.round} could score none of these slides.")
 
             def write(name: str, slide: Slide) -> None:
-                scored, name = read_scores(round.scores(name)), self.names.slides[name]
+                scored, name = scores.read(name), self.names.slides[name]
+                assert scored
                 grid = scored.grid
                 for shown in classes:
                     stem, values = f"{name}_{file_name(task.classes[shown])}", scored.scores.heatmap(shown)
-                    title = f"{name}: probability of {task.classes[shown]}, round {round.number}"
+                    title = f"{name}: probability of {task.classes[shown]}, round {made.round}"
                     picture = heatmap_picture(
                         slide, grid, values, heat_colours(task, shown, Heatmap.PROBABILITY), title
                     )
@@ -89,23 +115,23 @@ class Export:
 
             self._each(scored_slides, write)
         if missing := sorted(set(wanted) - set(scored_slides)):
-            logging.getLogger(__name__).warning(
-                "Round %d has not scored these, so they have no heatmap: %s.", round.number, some_of(missing)
-            )
+            _log.warning("These could not be scored, so they have no heatmap: %s.", some_of(missing))
         return len(scored_slides) * len(classes)
 
-    def features(self, round: RoundFolder, layout: Layout, machines: Machines) -> int:
+    def _features(self, made: RoundStatus, layout: Layout, machines: Machines) -> int:
         """Slides that the round has not encoded yet are encoded first."""
         from napari_hcft.models.tensor_files import write_tensor
 
-        settings = round.read_record().plan.settings
+        plan = made.record.plan
+        settings, encoder = plan.settings, file_name(Path(plan.settings.encoder.name).name)
         # A tuned encoder must not pass for the one that it came from.
-        tuned_in = last_full_round(self.state, round.number)
-        encoder = file_name(Path(settings.encoder.name).name) + f"-hcft{tuned_in}" * bool(tuned_in)
-        encoder += INT8_SUFFIX * (settings.encoder.precision == "int8")
+        if tuned_in := plan.parent if made.record.quick else made.round:
+            encoder += f"-hcft{tuned_in}"
+        if settings.encoder.precision == "int8":
+            encoder += INT8_SUFFIX
         with writing_folder(self.out) as folder:
             roster = Roster(self.state, self._whole_slides(), settings.patches, self.report)
-            model, _ = encode_roster(self.state, round, roster, machines, self.report)
+            model, _ = encode_roster(self.state, made.round, roster, machines, self.report)
             _refuse(roster.outcome.failures)
 
             def write(tiled: TiledSlide, _: object) -> None:
@@ -114,26 +140,29 @@ class Export:
                 if layout == "clam":
                     write_tensor(folder / "pt_files" / f"{name}.pt", features)
 
-            return len(each_slide(write, roster.slides(), Stage.EXPORT, self.report).results)
+            slides = sorted(roster.slides(), key=lambda tiled: self.names.slides[tiled.id])
+            return len(each_slide(write, slides, Stage.EXPORT, self.report).results)
 
     def _whole_slides(self) -> list[Entry]:
         if self.only.sets or self.only.clusters or self.only.reviewed_only:
             raise HcftError(
                 "This format covers whole slides, so it is not filtered by set, cluster or verdict."
             )
-        return self.state.in_splits(*map(Split, self.only.splits or Split))
+        entries = self.state.in_splits(*map(Split, self.only.splits or Split))
+        return sorted(entries, key=lambda entry: self.names.slides[entry.id])
 
     def _by_slide(self, review: Review) -> dict[str, pd.DataFrame]:
         patches = self.only.apply(review.patches, review.task)
         if patches.empty:
-            hint = " Test slides have patches only where someone gave a verdict." * (
-                Split.TEST in self.only.splits
-            )
-            raise HcftError(f"No patch of round {review.round} passes these filters.{hint}")
+            message = f"No patch of round {review.round} passes these filters."
+            if Split.TEST in self.only.splits:
+                message += " Test slides have patches only where someone gave a verdict."
+            raise HcftError(message)
         renamed = patches.assign(
             slide=patches["slide"].map(self.names.slides), patient=patches["patient"].map(self.names.patients)
         )
-        return {str(name): group for name, group in renamed.groupby(patches["slide"])}
+        groups = {str(name): group for name, group in renamed.groupby(patches["slide"])}
+        return {name: groups[name] for name in sorted(groups, key=self.names.slides.__getitem__)}
 
     def _each(self, names: Sequence[str], write: Callable[[str, Slide], Result]) -> list[Result]:
         def opened(name: str) -> Result:

@@ -14,17 +14,29 @@ from napari_hcft.exchange.colours import heat_colours, label_colour
 from napari_hcft.exchange.heatmaps import heatmap_picture
 from napari_hcft.exchange.report import write_page
 from napari_hcft.metrics.scores import Heatmap
-from napari_hcft.settings import Section, Task
-from napari_hcft.store.bags import read_scores
-from napari_hcft.store.rounds import Record, RoundFolder
-from napari_hcft.store.selection import read_selection
+from napari_hcft.settings import Section
+from napari_hcft.store.rounds import Plan, Record, RoundFolder, Step
+from napari_hcft.store.scores import RoundScores
+from napari_hcft.workflow.best_round import truth_for
 from napari_hcft.workflow.results.evaluation import Evaluation
 from napari_hcft.workflow.results.names import Names
+from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.status import RoundStatus, Status, truth_for
+from napari_hcft.workflow.status import RoundStatus, Status
 
+_TITLE_END = b"HC-FT report</title>"
 _MISTAKES, _MISTAKE_SIDE = 6, 640
 _TYPICAL_ACROSS, _TYPICAL_SIDE = 3, 96
+
+
+def check_report_path(path: Path) -> None:
+    """A report replaces only a report."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise HcftError(f"{path}: a report is a web page, so its name must end in .html.")
+    if path.exists():
+        with path.open("rb") as file:
+            if _TITLE_END not in file.read(4096):
+                raise HcftError(f"{path}: exists, and is not one of our reports. Choose another name.")
 
 
 def write_report(path: Path, state: State, status: Status, evaluation: Evaluation, aliases: Names) -> None:
@@ -35,17 +47,18 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
             f"{state.folder.path}: its rounds were made for other classes. Run it with --redo-from 0."
         )
     split = Split.TEST if evaluation.rounds[best.round].test else Split.VAL
-    results = {number: getattr(evaluation.rounds[number], split) for number in sorted({0, best.round})}
-    predictions = {number: state.folder.round(number).read_predictions() for number in results}
+    shown = [evaluation.rounds[number] for number in sorted({0, best.round})]
+    results = {made.round: getattr(made, split) for made in shown if getattr(made, split)}
+    predictions = {number: state.scores(number) for number in results}
     labels = truth_for(state, task, state.unseen(best.record, split))
-    names = [name for name in labels if all(name in scored for scored in predictions.values())]
-    if not names:
+    names = [name for name in labels if all(scored.probability(name) for scored in predictions.values())]
+    if not (names and best.round in results):
         raise HcftError(
             f"{state.folder.path}: has no held-out slide left to report on. Run it with --redo-from 0."
         )
     truth = np.array([labels[name] for name in names])
     probabilities = {
-        f"Round {n}": np.array([scored[name].probability for name in names])
+        f"Round {n}": np.array([scored.probability(name) for name in names])
         for n, scored in predictions.items()
     }
     heatmaps = {
@@ -54,7 +67,7 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
         for kind, metrics in (result.patches or {}).items()
     }
     outdated = [
-        f"Round {made.round} is outdated: its slides, labels or settings have changed."
+        f"Round {made.round} is outdated: its slides, labels, settings or verdicts have changed."
         for made in status.rounds
         if made.outdated
     ]
@@ -72,7 +85,7 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
         heatmaps=heatmaps,
         froc=any(metrics.froc for metrics in heatmaps.values()) and figures.froc_curves(heatmaps),
         mistakes=_mistakes(
-            state, aliases, state.folder.round(best.round), names, truth, probabilities[f"Round {best.round}"]
+            state, aliases, predictions[best.round], names, truth, probabilities[f"Round {best.round}"]
         ),
         rounds=[_round(state, made) for made in status.rounds],
         methods=_methods(best.record),
@@ -82,7 +95,7 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
 def _mistakes(
     state: State,
     aliases: Names,
-    folder: RoundFolder,
+    scores: RoundScores,
     names: list[str],
     truth: np.ndarray,
     probability: np.ndarray,
@@ -91,8 +104,10 @@ def _mistakes(
     for index in [i for i in np.argsort(-probability.max(axis=1)) if predicted[i] != truth[i]][:_MISTAKES]:
         name, picture = names[index], None
         shown = predicted[index] if predicted[index] in task.lesions else truth[index]
+        if not (scored := scores.read(name)):
+            continue
         with suppress(SlideError), state.open_slide(name) as slide:
-            scored, colours = read_scores(folder.scores(name)), heat_colours(task, shown, Heatmap.PROBABILITY)
+            colours = heat_colours(task, shown, Heatmap.PROBABILITY)
             title = f"Probability of {task.classes[shown]}"
             picture = heatmap_picture(
                 slide, scored.grid, scored.scores.heatmap(shown), colours, title, _MISTAKE_SIDE
@@ -114,21 +129,22 @@ def _round(state: State, made: RoundStatus) -> dict[str, Any]:
                 figures.cdne_diagnostics(**arrays, branch=branch, task=task)
                 for branch in range(len(task.lesions))
             ]
+    has_clusters = task == state.settings.task and folder.has_result_of(Step.SELECT)
     summary = "The encoder was frozen."
     if tuning:
-        learnt = "A quick round: the patch classifier alone was fitted" if tuning.quick else "Tuned"
+        learnt = "A quick round: the patch classifier alone was fitted" if made.record.quick else "Tuned"
         verdicts = f"{len(tuning.verdicts)} single or bulk verdict(s)" if tuning.verdicts else "no verdicts"
         summary = f"{learnt} on {tuning.summary} patches, with {verdicts}."
     return {
         "number": made.round,
         "summary": summary,
         "plots": plots,
-        "clusters": _clusters(state, folder, task) if tuning else [],
+        "clusters": _clusters(state, folder, made.record.plan) if has_clusters else [],
     }
 
 
-def _clusters(state: State, folder: RoundFolder, task: Task) -> list[tuple[str, str, Image.Image | None]]:
-    selection, cards = read_selection(folder.selection), []
+def _clusters(state: State, folder: RoundFolder, plan: Plan) -> list[tuple[str, str, Image.Image | None]]:
+    selection, task, cards = current_selection(state, folder, plan), plan.settings.task, []
     for cluster, members in selection.patches.query("split == 'train'").groupby("second_cluster"):
         (label, count), sheet = next(iter(members["label"].value_counts().items())), None
         for place, patch in enumerate(members.nsmallest(_TYPICAL_ACROSS**2, "second_distance").itertuples()):
@@ -136,7 +152,7 @@ def _clusters(state: State, folder: RoundFolder, task: Task) -> list[tuple[str, 
                 pixels = slide.read_patches([patch.x, patch.y], patch.span, _TYPICAL_SIDE - 2)[0]
                 sheet = sheet or Image.new("RGB", (_TYPICAL_ACROSS * _TYPICAL_SIDE,) * 2, "white")
                 sheet.paste(
-                    Image.fromarray(pixels),
+                    Image.fromarray(slide.for_display(pixels)),
                     (place % _TYPICAL_ACROSS * _TYPICAL_SIDE, place // _TYPICAL_ACROSS * _TYPICAL_SIDE),
                 )
         caption = f"#{cluster + 1}: {count} of {len(members)} {task.label_name(label)}"
@@ -165,6 +181,7 @@ def _methods(record: Record) -> dict[str, str]:
         sections["Patches"] = "As in the imported feature files"
     versions = ", ".join(f"{package} {version}" for package, version in record.versions.items())
     return sections | {
+        "Recipe": settings.recipe,
         "Seed": str(settings.seed),
         "Device": record.device,
         "Versions": versions,

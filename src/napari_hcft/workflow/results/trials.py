@@ -1,15 +1,16 @@
 """Turning a comparison's question into the runs that answer it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
 
 from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.cohort.splits import complete_splits, deal_folds, reasons_not_to_train
 from napari_hcft.errors import HcftError, bulleted
-from napari_hcft.settings import merged, validated
+from napari_hcft.settings import merged
 from napari_hcft.study_settings import Settings
+from napari_hcft.workflow.rounds.provenance import round_that_tuned
 from napari_hcft.workflow.state import State
 
 MAX_RUNS = 5000
@@ -18,23 +19,17 @@ FROZEN = "frozen"
 
 @dataclass(frozen=True)
 class Question:
-    """Every combination of these is run. What is left empty stays as the study has it."""
+    """What to compare. The fields are `Study.compare`'s arguments."""
 
-    heads: Sequence[str] = ()
-    encoders: Sequence[str] = ()
-    """Names, or "round-N" for the encoder that the study tuned in that round."""
-    methods: Sequence[str] = ()
-    """"frozen", "hcft", "bcl" or "wsi-ft"."""
-    settings: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """Values by setting, as in {"selection.clusters": [5, 10]}."""
-    seeds: int = 1
-    folds: int = 0
-    """Cross-validate over all patients, in place of the study's test split."""
-    repeats: int = 0
-    """Draw the validation slides, or the folds, anew this many times."""
-    rounds: int | None = None
-    pick: Literal["best", "last"] = "best"
-    """Which of a run's rounds is tested."""
+    heads: Sequence[str]
+    encoders: Sequence[str]
+    methods: Sequence[str]
+    settings: Mapping[str, Sequence[Any]]
+    seeds: int
+    folds: int
+    repeats: int
+    rounds: int | None
+    pick: Literal["best", "last"]
 
 
 @dataclass(frozen=True)
@@ -73,15 +68,14 @@ def plan_trials(state: State, question: Question) -> list[Trial]:
     splits, trials = list(_splits(state, question)), []
     for values in product(*axes.values()):
         variant = dict(zip(axes, values, strict=True))
-        changed = merged(
-            state.settings.model_dump(), {} if question.rounds is None else {"rounds": question.rounds}
-        )
+        changed: dict[str, Any] = {} if question.rounds is None else {"rounds": question.rounds}
         for axis, value in variant.items():
-            changed = merged(changed, _changes(state, question, axis, value))
+            changed = merged(changed, _changes(state, axis, value))
+        _refuse_leaks(state, state.settings.changed(changed, "The comparison"), splits)
         for (replicate, entries), seed in product(
             splits, range(state.settings.seed, state.settings.seed + question.seeds)
         ):
-            settings = validated(Settings, changed | {"seed": seed}, "The comparison")
+            settings = state.settings.changed(changed | {"seed": seed}, "The comparison")
             trials.append(
                 Trial(
                     {axis: str(value) for axis, value in variant.items()},
@@ -93,31 +87,38 @@ def plan_trials(state: State, question: Question) -> list[Trial]:
     return trials
 
 
-def _changes(state: State, question: Question, axis: str, value: Any) -> dict[str, Any]:
+def _changes(state: State, axis: str, value: Any) -> dict[str, Any]:
     if axis == "head":
         return {"head": {"name": value}}
     if axis == "method":
         return {"rounds": 0} if value == FROZEN else {"selection": {"method": value}}
     if axis == "encoder":
-        return {"encoder": _encoder(state, question, value)}
+        return {"encoder": _encoder(state, value)}
     section, _, name = axis.partition(".")
     return {section: {name: value} if name else value}
 
 
-def _encoder(state: State, question: Question, name: str) -> dict[str, Any]:
+def _encoder(state: State, name: str) -> dict[str, Any]:
     if not name.startswith("round-"):
         return {} if name == state.settings.encoder.name else {"name": name, "weights": None}
     number = name.removeprefix("round-")
-    if not (number.isdecimal() and (folder := state.folder.round(int(number))).finished):
+    folder = state.folder.round(int(number)) if number.isdecimal() else None
+    if not (folder and (record := folder.find_record())):
         raise HcftError(f"{state.folder.path}: has no finished {name}.")
-    record = folder.read_record()
-    if (
-        question.folds
-        or question.repeats
-        or any(state.unseen(record, s) != state.in_splits(s) for s in (Split.VAL, Split.TEST))
-    ):
-        raise HcftError(f"The encoder of {name} has learnt from patients that these runs would be scored on.")
     return {"name": record.plan.settings.encoder.name, "weights": str(folder.model)}
+
+
+def _refuse_leaks(state: State, settings: Settings, splits: Sequence[tuple[object, list[Entry]]]) -> None:
+    """However the weights were named, they must not have been tuned on the patients that score them."""
+    if not (record := round_that_tuned(state, settings.encoder.weights)):
+        return
+    for _, entries in splits:
+        run = replace(state, entries={entry.id: entry for entry in entries})
+        if any(run.unseen(record, split) != run.in_splits(split) for split in (Split.VAL, Split.TEST)):
+            raise HcftError(
+                f"{settings.encoder.weights}: this encoder has learnt from patients that these runs would "
+                "be scored on."
+            )
 
 
 def _splits(state: State, question: Question) -> Iterator[tuple[dict[str, int], list[Entry]]]:
@@ -137,8 +138,10 @@ def _splits(state: State, question: Question) -> Iterator[tuple[dict[str, int], 
         else:
             dealt = [(named, entries)]
         for _, one in dealt:
-            untested = ["there are no test slides."] * all(entry.split != Split.TEST for entry in one)
-            if reasons := reasons_not_to_train(one, state.settings.task) + untested:
+            reasons = reasons_not_to_train(one, state.settings.task)
+            if all(entry.split != Split.TEST for entry in one):
+                reasons.append("there are no test slides.")
+            if reasons:
                 raise HcftError(
                     bulleted(f"{state.folder.entries}: these splits cannot be compared on.", reasons)
                 )

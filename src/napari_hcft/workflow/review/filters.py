@@ -16,27 +16,42 @@ ExportFormat = Literal["patches", "geojson", "heatmaps", "clam", "trident", "sta
 
 
 class PatchSet(StrEnum):
+    """What has become of a patch. A positive is labelled with a lesion class."""
+
     POSITIVE = "positive"
+    NORMAL = "normal"
     HARD_NEGATIVE = "hard-negative"
     DROPPED = "dropped"
     UNSURE = "unsure"
     ARTEFACT = "artefact"
 
 
-DEFAULT_SETS = (PatchSet.POSITIVE, PatchSet.HARD_NEGATIVE, PatchSet.UNSURE)
+DEFAULT_SETS = (PatchSet.POSITIVE, PatchSet.NORMAL, PatchSet.HARD_NEGATIVE, PatchSet.UNSURE)
 # A model that learnt from a test slide's patches could no longer be tested on it.
 _DEFAULT_SPLITS = (Split.TRAIN, Split.VAL)
 
 
 @dataclass(frozen=True)
 class PatchFilter:
-    """An empty field filters nothing, but dropped patches and those of test slides must be asked for."""
+    """Which patches to take. An empty field filters nothing, unless it says otherwise.
+
+    Parameters
+    ----------
+    sets : sequence of {"positive", "normal", "hard-negative", "unsure", "dropped"}
+        By default, all but the dropped. Artefacts are never taken.
+    classes : sequence of str
+        A class stands for its own patches and its hard negatives.
+    clusters : sequence of int
+        Of the second clustering, numbered from 1.
+    splits : sequence of {"train", "val", "test"}
+        Patches of test slides must be asked for.
+    reviewed_only : bool
+        Only patches with a verdict.
+    """
 
     sets: Sequence[PatchSet | str] = ()
     classes: Sequence[str] = ()
-    """A class stands for its own patches and its look-alikes."""
     clusters: Sequence[int] = ()
-    """Of the second clustering, numbered from 1."""
     splits: Sequence[Split | str] = ()
     reviewed_only: bool = False
 
@@ -49,7 +64,9 @@ class PatchFilter:
                 )
         return [known.index(name.casefold()) for name in self.classes]
 
-    def apply(self, patches: "pd.DataFrame", task: Task) -> "pd.DataFrame":
+    def apply(
+        self, patches: "pd.DataFrame", task: Task, default_splits: Sequence[str] = _DEFAULT_SPLITS
+    ) -> "pd.DataFrame":
         if PatchSet.ARTEFACT in self.sets:
             raise HcftError("Artefacts are never exported.")
         keep = patches["set"].isin([PatchSet(name).value for name in self.sets or DEFAULT_SETS])
@@ -57,7 +74,7 @@ class PatchFilter:
             keep &= subject_classes(patches, task).isin(self.class_numbers(task))
         if self.clusters:
             keep &= (patches["second_cluster"] + 1).isin(self.clusters)
-        keep &= patches["split"].isin([Split(name).value for name in self.splits or _DEFAULT_SPLITS])
+        keep &= patches["split"].isin([Split(name).value for name in self.splits or default_splits])
         if self.reviewed_only:
             keep &= patches["source"] != "model"
         return patches[keep]

@@ -1,25 +1,33 @@
 """A round's selection with people's verdicts laid over it."""
 
 import getpass
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from napari_hcft.errors import HcftError, did_you_mean
-from napari_hcft.mining.clusters import NOBODY, Indices
+from napari_hcft.mining.clusters import NOBODY
 from napari_hcft.mining.outcomes import DROPPED
-from napari_hcft.settings import BACKGROUND, LOOKALIKE, Task
 from napari_hcft.slides.grid import patch_span
-from napari_hcft.store.bags import read_scores
-from napari_hcft.store.rounds import Plan, RoundFolder
-from napari_hcft.store.selection import read_selection
+from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.verdicts import Action, Verdict, VerdictLog
-from napari_hcft.workflow.review.filters import PatchSet
+from napari_hcft.workflow.freshness import teaching
+from napari_hcft.workflow.review.filters import PatchFilter
+from napari_hcft.workflow.review.labelling import PLACE, as_hard_negatives, labelled
+from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.review.similar import similar_places
+from napari_hcft.workflow.review.verdicts import Verdicts
 from napari_hcft.workflow.state import State
 
-PLACE = ["slide", "x", "y"]
+if TYPE_CHECKING:
+    from napari_hcft.training.dataset import PatchDataset
+
+BULK_ABOVE = 40
+"""Nobody has looked at each of more patches than this."""
+
 # What a patch that the model did not select has, in place of the selection's columns.
 _UNSELECTED = {
     "confident": False,
@@ -32,113 +40,163 @@ _UNSELECTED = {
 
 
 class Review:
-    """Reading and judging the patches of one round.
+    """Reading and judging the patches of one round. Made by `Study.review`.
 
-    `patches` has a row for every selected patch, then one for every other place with a verdict.
-    `label` is what a patch would be trained as; `model_label` is what the model alone made of it.
+    Attributes
+    ----------
+    round : int
+        The round that selected the patches.
+    task : Task
+        The classes. `task.patch_labels` names the numbers in the `label` column.
+    reviewer : str or None
+        Whose verdicts these are: by default, the user who is logged in.
     """
 
     def __init__(self, state: State, folder: RoundFolder, reviewer: str | None = None) -> None:
-        plan = folder.read_plan()
-        if plan.settings.task != state.settings.task:
-            raise HcftError(f"{folder.path}: was made for other classes. Redo it with `--redo-from 0`.")
+        plan = folder.find_plan()
+        assert plan
+        assert plan.parent is not None
         self.round = folder.number
         self.task = plan.settings.task
         self.patch_size = plan.settings.patches.size
         self.reviewer = reviewer
-        self._state = state
-        self._parent = state.folder.round(folder.number - 1)
-        self._patch_settings = plan.settings.patches
+        self._folder, self._plan, self._parent = folder, plan, plan.parent
         self._log = VerdictLog(state.folder.verdicts)
-        stored = read_selection(folder.selection)
-        self.first, self.second = stored.first, stored.second
-        selected = _still_founded(stored.patches, state, plan)
-        self._selected = selected.rename(columns={"label": "model_label"}).drop(
-            columns=["split", "slide_class"]
-        )
-        self._spans = selected.groupby("slide")["span"].first().to_dict()
-        self._numbers = _label_numbers(self.task, state.config.groups)
-        self._tables: dict[str, pd.DataFrame] = {}
         self._done: list[str] = []
         self._undone: list[str] = []
-        self.refresh()
+        self._patches: pd.DataFrame | None = None
+        self._use(state)
+        self._take_verdicts()
+        for problem in self._log.problems:
+            logging.getLogger(__name__).warning(problem)
+
+    @property
+    def patches(self) -> pd.DataFrame:
+        """A row for every selected patch, then one for every other place with a verdict.
+
+        `label` is what a patch would be trained as; `model_label` is what the model alone made of it.
+        """
+        if self._patches is None:
+            verdicts = self._verdicts.table()
+            elsewhere = verdicts[[*PLACE, "span"]].assign(**_UNSELECTED)
+            places = pd.concat([self._selected, elsewhere]).drop_duplicates(PLACE)
+            self._patches = labelled(places, verdicts, self._state.entries, self.task)
+        return self._patches
+
+    @property
+    def set_aside(self) -> int:
+        """How many verdicts count for nothing now. They are kept, and may count again.
+
+        Their slide has been replaced or removed, a later correction overrules them, or they cover only a part
+        of today's patch.
+        """
+        return self._verdicts.set_aside
+
+    @property
+    def teaching(self) -> list[str]:
+        """The ids of the verdicts that a round would learn from."""
+        return teaching(self._state, self.actions)
 
     def refresh(self) -> None:
-        """Take in verdicts made since, here or by anyone else."""
-        self.actions = self._log.in_force()
-        # A look at one patch outranks a verdict on its whole cluster, whichever came first.
-        ranked = sorted(self.actions, key=lambda action: not action.bulk)
-        self._tables = {a.id: self._tables[a.id] if a.id in self._tables else self._table(a) for a in ranked}
-        nothing = self._table(Action(reviewer="", kind=Verdict.ACCEPT))
-        self._verdicts = pd.concat([nothing, *self._tables.values()]).drop_duplicates(PLACE, keep="last")
-        elsewhere = self._verdicts[[*PLACE, "span"]].assign(**_UNSELECTED)
-        self.patches = self._judged(pd.concat([self._selected, elsewhere]).drop_duplicates(PLACE))
+        """Take in verdicts made since, here or by anyone else, and changes to the slides' labels or masks."""
+        if self._state.folder.inputs_stamp() != self._stamp:
+            self._use(State.read(self._state.folder.path))
+        self._take_verdicts()
 
     def describe(self, places: pd.DataFrame) -> pd.DataFrame:
-        """Rows like those of `patches` for any places (slide, x, y, span), selected or not."""
-        known = places[[*PLACE, "span"]].merge(self._selected.drop(columns="span"), "left", PLACE)
-        return self._judged(known.fillna(_UNSELECTED).astype({k: type(v) for k, v in _UNSELECTED.items()}))
+        """Rows like those of `patches` for any places, selected or not.
+
+        Parameters
+        ----------
+        places : pandas.DataFrame
+            With the columns `slide`, `x`, `y` and `span`.
+        """
+        slides = [self._state.entry(slide).id for slide in places["slide"].unique()]
+        selected = self._selected[self._selected["slide"].isin(slides)].drop(columns="span")
+        known = places[[*PLACE, "span"]].merge(selected, "left", PLACE)
+        known = known.fillna(_UNSELECTED).astype({name: type(value) for name, value in _UNSELECTED.items()})
+        return labelled(known, self._verdicts.table(slides), self._state.entries, self.task)
 
     def similar(self, slide: str, x: int, y: int, count: int = 200) -> pd.DataFrame:
-        """The patch at a point, then the cohort's most like it, by the features that selection used."""
+        """The patch at a point, then the cohort's most like it, by the features that selection used.
+
+        Parameters
+        ----------
+        slide : str
+        x, y : int
+            In level-0 pixels.
+        count : int
+            How many rows to return, at most.
+        """
         return self.describe(similar_places(self._state, self._parent, slide, x, y, count))
 
     def patch_at(self, slide: str, x: float, y: float) -> pd.DataFrame:
-        """One row, for the patch at a point, whether or not it was selected."""
-        if self._state.config.features and self._parent.scores(slide).exists():
-            grid = read_scores(self._parent.scores(slide)).grid
-            if (index := grid.patch_at(x, y)) is None:
+        """One row, for the patch at a point in level-0 pixels, whether or not it was selected."""
+        self._state.entry(slide)
+        if self._state.config.features and (scored := self._state.scores(self._parent).read(slide)):
+            if (index := scored.grid.patch_at(x, y)) is None:
                 raise HcftError(f"{slide} has no imported patch at ({x:.0f}, {y:.0f}).")
-            return self.describe(
-                pd.DataFrame([(slide, *grid.coords[index], grid.span)], columns=[*PLACE, "span"])
-            )
-        if slide not in self._spans:
-            with self._state.open_slide(slide) as opened:
-                self._spans[slide] = patch_span(opened, self._patch_settings)
-        span = self._spans[slide]
-        return self.describe(
-            pd.DataFrame(
-                [(slide, int(x // span) * span, int(y // span) * span, span)], columns=[*PLACE, "span"]
-            )
-        )
+            place = (slide, *scored.grid.coords[index], scored.grid.span)
+        else:
+            span = self._spans.get(slide)
+            if span is None:
+                with self._state.open_slide(slide) as opened:
+                    span = patch_span(opened, self._plan.settings.patches)
+            place = (slide, int(x // span) * span, int(y // span) * span, span)
+        return self.describe(pd.DataFrame([place], columns=[*PLACE, "span"]))
 
     def judge(
         self, places: pd.DataFrame, verdict: Verdict | str, label: str | None = None, *, bulk: bool = False
     ) -> int:
-        """Record one verdict on some places. `label` goes with "relabel". It is on disk on return.
+        """Record one verdict on some places. It is on disk on return.
 
-        Returns how many took it. A patch without a label has none to accept, and a bulk verdict
-        leaves alone the patches that someone has judged singly.
+        Parameters
+        ----------
+        places : pandas.DataFrame
+            Rows of `patches`, or any with the columns `slide`, `x`, `y` and `span`.
+        verdict : {"accept", "relabel", "artefact", "unsure"}
+        label : str, optional
+            For "relabel", one of `task.patch_labels`.
+        bulk : bool
+            Whether the patches were judged together, as a cluster is. More than 40 always are. A bulk
+            verdict leaves alone the patches that someone has judged singly.
+
+        Returns
+        -------
+        int
+            How many patches took the verdict. One without a label has none to accept.
+
+        Examples
+        --------
+        >>> review.judge(review.patch_at("tumor_3", 5120, 2048), "relabel", "normal")
+        1
         """
-        verdict, names, patches = Verdict(verdict), self.task.patch_labels, self.describe(places)
-        if verdict == Verdict.RELABEL:
-            if label not in names:
-                raise HcftError(
-                    f"'{label}' is none of the labels ({', '.join(names)}).{did_you_mean(str(label), names)}"
-                )
-            labels = self._hardened(
-                np.full(len(patches), names.index(label)), patches["model_label"].to_numpy()
-            )
-        elif verdict == Verdict.ACCEPT:
-            withdrawn = patches["verdict"].isin([Verdict.UNSURE, Verdict.ARTEFACT])
-            labels = np.where(withdrawn, patches["model_label"], patches["label"])
-        else:
-            labels = np.full(len(patches), DROPPED)
-        takes = ~((patches["source"] == "person") & bulk) & (
-            (labels != DROPPED) | (verdict != Verdict.ACCEPT)
-        )
+        self.refresh()
+        verdict, names = Verdict(verdict), self.task.patch_labels
+        patches = self.describe(places).drop_duplicates(PLACE)
+        bulk = bulk or len(patches) > BULK_ABOVE
+        labels = self._labels_given(patches, verdict, label)
+        takes = np.ones(len(patches), bool)
+        if bulk:
+            takes &= (patches["source"] != "person").to_numpy()
+        if verdict == Verdict.ACCEPT:
+            takes &= labels != DROPPED
         if not takes.any():
             return 0
-        patches, labels = patches[takes], labels[takes]
+        patches = patches[takes]
         columns = [patches[name].tolist() for name in (*PLACE, "span")]
-        given = [None if index == DROPPED else names[index] for index in labels]
+        given = [None if index == DROPPED else names[index] for index in labels[takes]]
         action = Action(
-            reviewer=self._name(), kind=verdict, places=list(zip(*columns, given, strict=True)), bulk=bulk
+            reviewer=self._name(),
+            kind=verdict,
+            places=list(zip(*columns, given, strict=True)),
+            slides={slide: self._state.version(slide) for slide in patches["slide"].unique()},
+            bulk=bulk,
         )
         self._log.append(action)
         self._done.append(action.id)
         self._undone.clear()
-        self.refresh()
+        self._take_verdicts()
         return len(patches)
 
     @property
@@ -157,104 +215,80 @@ class Review:
             self.refresh()
 
     def redo(self) -> None:
+        """Restore the last verdict withdrawn through this object, if there is one."""
         if self._undone:
             self._log.append(Action(reviewer=self._name(), kind="redo", target=self._undone[-1]))
             self._done.append(self._undone.pop())
             self.refresh()
 
+    def dataset(
+        self,
+        only: PatchFilter | None = None,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[int], Any] | None = None,
+    ) -> "PatchDataset":
+        """The labelled patches as a torchvision dataset that reads them straight from the slides.
+
+        Parameters
+        ----------
+        only : PatchFilter, optional
+            By default, the training slides' patches. Those without a label are always left out.
+        transform, target_transform : callable, optional
+            As in torchvision: applied to each PIL image, and to its label's number.
+
+        Returns
+        -------
+        PatchDataset
+            Its items are (image, target), and its `classes` are `task.patch_labels`.
+
+        Examples
+        --------
+        >>> loader = DataLoader(review.dataset(transform=ToTensor()), batch_size=64, shuffle=True)
+        """
+        from napari_hcft.training.dataset import PatchDataset  # Loads torch.
+
+        only = only or PatchFilter()
+        patches = only.apply(self.patches, self.task, default_splits=["train"])
+        patches = patches[patches["label"] != DROPPED]
+        paths = {slide: self._state.slide_path(slide) for slide in patches["slide"].unique()}
+        squares = patches[[*PLACE, "span"]].itertuples(index=False)
+        return PatchDataset(
+            [(paths[slide], x, y, span) for slide, x, y, span in squares],
+            patches["label"].tolist(),
+            self.task.patch_labels,
+            self.patch_size,
+            transform=transform,
+            target_transform=target_transform,
+        )
+
+    def _use(self, state: State) -> None:
+        stamp = state.folder.inputs_stamp()
+        stored = current_selection(state, self._folder, self._plan)
+        self._state, self._stamp = state, stamp
+        self.first, self.second = stored.first, stored.second
+        selected = stored.patches.rename(columns={"label": "model_label"})
+        self._selected = selected.drop(columns=["split", "slide_class"])
+        self._spans = selected.groupby("slide")["span"].first().to_dict()
+        self._verdicts = Verdicts(state, self._spans)
+
+    def _take_verdicts(self) -> None:
+        self.actions = self._log.in_force()
+        self._verdicts.take(self.actions)
+        self._patches = None
+
+    def _labels_given(self, patches: pd.DataFrame, verdict: Verdict, label: str | None) -> np.ndarray:
+        if verdict == Verdict.ACCEPT:
+            withdrawn = patches["verdict"].isin([Verdict.UNSURE, Verdict.ARTEFACT])
+            return np.where(withdrawn, patches["model_label"], patches["label"])
+        if verdict != Verdict.RELABEL:
+            return np.full(len(patches), DROPPED)
+        number, names = self._verdicts.number_of(label), self.task.patch_labels
+        if number is None or number == DROPPED:
+            raise HcftError(
+                f"'{label}' is none of the labels ({', '.join(names)}).{did_you_mean(str(label), names)}"
+            )
+        return as_hard_negatives(np.full(len(patches), number), patches["model_label"].to_numpy(), self.task)
+
     def _name(self) -> str:
         return self.reviewer or getpass.getuser()
-
-    def _number(self, label: str | None) -> int:
-        if label and label.casefold().removesuffix(LOOKALIKE) not in (*self._numbers, BACKGROUND):
-            raise HcftError(
-                f"{self._state.folder.verdicts}: a verdict says '{label}', which is no longer a class. "
-                "List that name for today's class under [groups] in study.toml."
-            )
-        return self._numbers.get((label or "").casefold(), DROPPED)
-
-    def _table(self, action: Action) -> pd.DataFrame:
-        rows = []
-        for slide, x, y, span, label in action.places:
-            if slide in self._state.entries:
-                now, number = self._spans.get(slide, span), self._number(label)
-                rows += [(slide, *corner, now, number) for corner in _cells(x, y, span, now)]
-        table = pd.DataFrame(rows, columns=[*PLACE, "span", "given"])
-        table = table.astype(
-            {"slide": self._selected["slide"].dtype, "x": int, "y": int, "span": int, "given": int}
-        )
-        return table.assign(
-            verdict=str(action.kind), source="bulk" if action.bulk else "person", reviewer=action.reviewer
-        )
-
-    def _judged(self, patches: pd.DataFrame) -> pd.DataFrame:
-        table = patches.merge(self._verdicts.drop(columns="span"), "left", PLACE)
-        table = table.fillna({"verdict": "", "source": "model", "reviewer": ""})
-        model = table["model_label"].to_numpy()
-        label = self._hardened(table.pop("given").fillna(table["model_label"]).to_numpy(int), model)
-        codes, slides = pd.factorize(table["slide"])
-        entries = [self._state.entries[slide] for slide in slides]
-        slide_class = np.array([entry.label for entry in entries], int)[codes]
-        impossible = np.array(self.task.impossibilities)
-        positive = (label != DROPPED) & (label < len(impossible))
-        members = {
-            PatchSet.ARTEFACT.value: table["verdict"] == Verdict.ARTEFACT,
-            PatchSet.UNSURE.value: table["verdict"] == Verdict.UNSURE,
-            PatchSet.DROPPED.value: label == DROPPED,
-            PatchSet.HARD_NEGATIVE.value: ~positive,
-            PatchSet.POSITIVE.value: positive,
-        }
-        return table.assign(
-            label=label,
-            set=np.array(list(members), object)[np.argmax(list(members.values()), axis=0)],
-            split=np.array([str(entry.split) for entry in entries], object)[codes],
-            patient=np.array([entry.patient for entry in entries], object)[codes],
-            slide_class=slide_class,
-            contradicts=positive
-            & (table["source"] != "model")
-            & impossible[slide_class, np.where(positive, label, 0)],
-        )
-
-    def _hardened(self, labels: Indices, model_labels: Indices) -> Indices:
-        """A normal patch that the model took for a lesion, or for its look-alike, is a hard negative."""
-        task = self.task
-        if not task.has_normal:
-            return labels
-        lookalikes = [task.hard_negative(task.class_of(label)) for label in range(1, len(task.patch_labels))]
-        return np.where(labels == 0, np.array([0, *lookalikes])[np.maximum(model_labels, 0)], labels)
-
-
-def _still_founded(patches: pd.DataFrame, state: State, plan: Plan) -> pd.DataFrame:
-    """The model's label is void once the slide has left or been relabelled, or the tissue has been erased."""
-    classes = {entry.id: entry.label for entry in state.entries.values()}
-    founded = (patches["slide"].map(classes) == patches["slide_class"]).to_numpy(copy=True)
-    squares, rows_of = patches[["x", "y", "span"]].to_numpy(), patches.groupby("slide").indices
-    for slide in state.painted.keys() & rows_of.keys() & classes.keys():
-        repainted = plan.slides[slide].pixels != state.pixels(slide)
-        if repainted and (tissue := state.folder.tissue.read_painted(slide)):
-            rows = rows_of[slide]
-            founded[rows] &= [tissue.touches(*square) for square in squares[rows].tolist()]
-    return patches[founded]
-
-
-def _label_numbers(task: Task, groups: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """`groups` gives a renamed class's old names."""
-    numbers: dict[str, int] = {}
-    for number, label in enumerate(task.patch_labels):
-        name = task.classes[task.class_of(number)]
-        numbers |= {
-            label.replace(name, alias, 1).casefold(): number for alias in (name, *groups.get(name, ()))
-        }
-    return numbers
-
-
-def _cells(x: int, y: int, span: int, now: int) -> Iterable[tuple[int, int]]:
-    """The corners of today's patches, of side `now`, that a verdict's square stands for."""
-    if span == now:  # Imported patches need not lie on our grid.
-        return [(x, y)]
-
-    def along(start: int) -> Iterable[int]:
-        centred_inside = range(-(-(start - now // 2) // now) * now, start + span - now // 2, now)
-        return centred_inside or [(start + span // 2) // now * now]
-
-    return ((left, top) for top in along(y) for left in along(x))

@@ -4,23 +4,24 @@ import numpy as np
 import pandas as pd
 
 from napari_hcft.errors import HcftError
-from napari_hcft.store.bags import read_embedding
-from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.workflow.state import State
 
 
-def similar_places(state: State, folder: RoundFolder, slide: str, x: int, y: int, count: int) -> pd.DataFrame:
+def similar_places(state: State, round: int, slide: str, x: int, y: int, count: int) -> pd.DataFrame:
     """Columns slide, x, y and span, nearest first, over every slide that the round has scored."""
-    if not folder.scores(slide).exists():
-        raise HcftError(f"Round {folder.number} has not scored {slide}. `hcft evaluate --all-rounds` does.")
-    grid, embedding = read_embedding(folder.scores(slide))
+    scores = state.scores(round)
+    if not (own := scores.read_embedding(state.entry(slide).id)):
+        raise HcftError(f"Round {round} has not scored {slide}. `hcft evaluate --all-rounds` does.")
+    grid, embedding = own
     if (index := grid.patch_at(x, y)) is None:
         raise HcftError(f"{slide} has no tissue at ({x}, {y}), so there is nothing to compare.")
     query = embedding[index].copy()
-    names = [name for name in state.entries if folder.scores(name).exists()]
+    names = list(state.entries)
     found = []
     for number, name in enumerate(names):
-        grid, embedding = read_embedding(folder.scores(name))
+        if not (stored := scores.read_embedding(name)):
+            continue
+        grid, embedding = stored
         embedding -= query
         distances = np.einsum("ij,ij->i", embedding, embedding)
         if name == slide:

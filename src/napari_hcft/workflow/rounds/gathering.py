@@ -15,18 +15,16 @@ from napari_hcft.slides.slide import Pixels
 from napari_hcft.workflow.features.roster import Roster
 
 
-def tuning_set(reviewed: pd.DataFrame, *, by_slide: bool = False) -> pd.DataFrame:
+def tuning_set(reviewed: pd.DataFrame, roster: Roster, *, by_slide: bool = False) -> pd.DataFrame:
     """The patches to train and to stop on. Verdicts count on training slides, and nowhere else.
 
     With `by_slide` every patch has its slide's label, so that verdicts can only add or remove patches.
     """
     label = reviewed["label"].where(reviewed["split"] == Split.TRAIN, reviewed["model_label"])
-    patches = reviewed.assign(label=reviewed["slide_class"] if by_slide else label)[
-        (label != DROPPED) & (reviewed["split"] != Split.TEST)
-    ]
-    return patches[["split", "slide", "y", "x", "label", "source"]].sort_values(
-        ["split", "slide", "y", "x"], ignore_index=True
-    )
+    order = reviewed["slide"].map({tiled.id: place for place, tiled in enumerate(roster.slides())})
+    patches = reviewed.assign(label=reviewed["slide_class"] if by_slide else label, order=order)
+    patches = patches[(label != DROPPED) & order.notna()].sort_values(["split", "order", "y", "x"])
+    return patches[["split", "slide", "y", "x", "label", "source"]].reset_index(drop=True)
 
 
 def check_teachable(training: pd.DataFrame, round: int) -> None:

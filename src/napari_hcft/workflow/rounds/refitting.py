@@ -19,15 +19,15 @@ def fit_on_features(
     model: RoundModel, review: Review, roster: Roster, report: Reporter
 ) -> tuple[Linear, pd.DataFrame]:
     """Also returns the patches that it learnt from. A place that is not tissue has no stored features."""
-    patches = tuning_set(review.patches).query("split == 'train'")
-    groups, slides = dict(iter(patches.groupby("slide"))), roster.outcome.results
+    patches = tuning_set(review.patches, roster).query("split == 'train'")
+    groups, slides = dict(iter(patches.groupby("slide", sort=False))), roster.outcome.results
 
     def read(name: str, _: Advance) -> tuple[pd.DataFrame, np.ndarray]:
         stored = pd.DataFrame(slides[name].grid.coords, columns=["x", "y"]).reset_index(names="row")
         found = groups[name].merge(stored, on=["x", "y"])
         return found, model.features(name, found["row"].to_numpy())
 
-    results = each_slide(read, [name for name in groups if name in slides], Stage.REFIT, report).results
+    results = each_slide(read, list(groups), Stage.REFIT, report).results
     taught = pd.concat([patches[:0], *(found for found, _ in results.values())])
     check_teachable(taught, review.round)
     linear = fit_linear(

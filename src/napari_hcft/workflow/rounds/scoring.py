@@ -1,5 +1,6 @@
 """Running one round's model over a study's slides. This module loads torch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,9 +20,10 @@ from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.settings import PatchSettings
-from napari_hcft.store.bags import ScoredSlide, read_features, read_scores, write_scores
+from napari_hcft.store.bags import ScoredSlide, read_features
 from napari_hcft.store.model_file import read_model_weights, read_spec
-from napari_hcft.store.rounds import Predictions, RoundFolder, SlidePrediction, write_json
+from napari_hcft.store.rounds import RoundFolder
+from napari_hcft.store.scores import RoundScores
 from napari_hcft.training.head import LabelledBag
 from napari_hcft.workflow.features.encoding import FeatureBatch, encode_slides
 from napari_hcft.workflow.features.importing import from_other_encoders
@@ -57,7 +59,7 @@ class RoundModel:
         self.encoder_key = features_key(classifier.encoder, classifier.spec.patches)
         self._features = state.folder.features(self.encoder_key, frozen=not classifier.spec.tunings)
         self._state = state
-        self._folder = folder
+        self.folder = folder
         self._machines, self._device = machines, machines.device
 
     @classmethod
@@ -66,6 +68,7 @@ class RoundModel:
 
     def encode(self, roster: Roster, slides: Sequence[TiledSlide], report: Reporter) -> None:
         batch = FeatureBatch(self._features, self.encoder_key)
+        batch.follow_renames(slides, self._state.entries)
         outcome = encode_slides(slides, self.classifier.encoder, batch, self._machines, report)
         roster.record(Stage.ENCODE, (tiled.id for tiled in slides), outcome.failures)
         roster.note(DAMAGE, outcome.results, {name: note for name, note in outcome.results.items() if note})
@@ -80,20 +83,14 @@ class RoundModel:
 
     def scores(self, tiled: TiledSlide) -> Scores:
         """The round's stored scores of a slide or, if the slide has changed since, fresh ones."""
-        stored = self._predictions.get(tiled.id)
-        if (
-            stored
-            and stored.pixels == self._state.pixels(tiled.id)
-            and self._folder.scores(tiled.id).exists()
-        ):
-            scored = read_scores(self._folder.scores(tiled.id))
-            if np.array_equal(scored.grid.coords, tiled.grid.coords):
-                return scored.scores
+        stored = self._stored.read(tiled.id)
+        if stored and np.array_equal(stored.grid.coords, tiled.grid.coords):
+            return stored.scores
         return self.classifier.score(self.features(tiled.id), self._device)
 
     @cached_property
-    def _predictions(self) -> dict[str, SlidePrediction]:
-        return self._folder.read_predictions()
+    def _stored(self) -> RoundScores:
+        return self._state.scores(self.folder.number)
 
     def bags(self, slides: Sequence[TiledSlide]) -> list[LabelledBag]:
         def read(slide: str) -> Floats:
@@ -103,17 +100,17 @@ class RoundModel:
 
     def sample(self, slides: Sequence[TiledSlide]) -> Floats:
         """The features of some patches from some of the slides."""
-        some = slides[:: -(-len(slides) // _SAMPLED_SLIDES)]
-        sample = [self.features(tiled.id, np.s_[:: -(-len(tiled) // _SAMPLED_PATCHES)]) for tiled in some]
+        some = slides[:: math.ceil(len(slides) / _SAMPLED_SLIDES)]
+        sample = [self.features(each.id, np.s_[:: math.ceil(len(each) / _SAMPLED_PATCHES)]) for each in some]
         return np.concatenate(sample)
 
     def score(
         self, slides: Sequence[TiledSlide], report: Reporter, same_head: "RoundModel | None" = None
     ) -> None:
         """Store the scores of slides that have been encoded. The head's come from `same_head`, if given."""
-        project = self._folder.read_projection()
+        project = self.folder.read_projection()
 
-        def score(tiled: TiledSlide, _: Advance) -> SlidePrediction:
+        def score(tiled: TiledSlide, _: Advance) -> None:
             features = self.features(tiled.id)
             if same_head:
                 scores = replace(
@@ -121,15 +118,9 @@ class RoundModel:
                 )
             else:
                 scores = self.classifier.score(features, self._device)
-            write_scores(self._folder.scores(tiled.id), ScoredSlide(tiled.grid, scores), project(features))
-            return SlidePrediction(
-                probability=scores.slide_probability.tolist(), pixels=self._state.pixels(tiled.id)
-            )
+            self._stored.write(tiled.id, ScoredSlide(tiled.grid, scores), project(features))
 
         # Taking turns with torch, NumPy's threads would spin on the cores that torch's need.
         with threadpool_limits(1, "blas"):
-            results = each_slide(score, slides, Stage.SCORE, report, weight=len).results
-        predictions = self._folder.read_predictions() | {
-            tiled.id: result for tiled, result in results.items()
-        }
-        write_json(self._folder.predictions, Predictions(slides=predictions))
+            each_slide(score, slides, Stage.SCORE, report, weight=len)
+        self._stored.save()

@@ -1,0 +1,125 @@
+"""The verdicts in force, slide by slide, on the slides as they are today."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from napari_hcft.errors import HcftError
+from napari_hcft.mining.outcomes import DROPPED
+from napari_hcft.settings import BACKGROUND, HARD_NEGATIVE_SUFFIX, Task
+from napari_hcft.store import format_1
+from napari_hcft.store.fingerprints import Pixels, SlideVersion
+from napari_hcft.store.verdicts import Action, Place
+from napari_hcft.workflow.review.erasing import erased
+from napari_hcft.workflow.review.marks import Mark, on_patches
+from napari_hcft.workflow.state import State
+
+_COLUMNS = {"slide": str, "x": int, "y": int, "span": int, "given": int}
+_COLUMNS |= dict.fromkeys(("verdict", "source", "reviewer"), str)
+
+
+class Verdicts:
+    """A slide's verdicts are worked out again only when they change, so a key press stays quick."""
+
+    def __init__(self, state: State, spans: Mapping[str, int]) -> None:
+        """`spans` gives the side of each slide's patches, where that is known."""
+        self._state = state
+        self._spans = spans
+        self._numbers = _label_numbers(state.settings.task, state.config.groups)
+        self._marks: dict[str, dict[str, list[Mark]]] = {}
+        """By action, then by slide."""
+        self._void: dict[str, int] = {}
+        self._actions_of: dict[str, dict[str, Action]] = defaultdict(dict)
+        self._placed: dict[str, tuple[list[Mark], int]] = {}
+
+    def take(self, actions: Sequence[Action]) -> None:
+        """From now on these are in force, and no others."""
+        in_force = {action.id: action for action in actions}
+        for undone in self._marks.keys() - in_force.keys():
+            del self._void[undone]
+            for slide in self._marks.pop(undone):
+                del self._actions_of[slide][undone]
+                self._placed.pop(slide, None)
+        for new in in_force.keys() - self._marks.keys():
+            self._marks[new], self._void[new] = self._marks_of(in_force[new])
+            for slide in self._marks[new]:
+                self._actions_of[slide][new] = in_force[new]
+                self._placed.pop(slide, None)
+
+    def table(self, slides: Iterable[str] | None = None) -> pd.DataFrame:
+        """One row for each patch with a verdict, on these slides or on all. `given` is its label."""
+        wanted = sorted(self._actions_of) if slides is None else slides
+        rows = [(slide, *mark) for slide in wanted for mark in self._on(slide)[0]]
+        return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+    @property
+    def set_aside(self) -> int:
+        return sum(self._void.values()) + sum(self._on(slide)[1] for slide in list(self._actions_of))
+
+    def number_of(self, label: str | None) -> int | None:
+        """A patch label's number, by any name that it has had. None if there is no such label."""
+        return self._numbers.get((label or "").casefold())
+
+    def _on(self, slide: str) -> tuple[list[Mark], int]:
+        if slide not in self._placed:
+            # A look at one patch outranks a verdict on its whole cluster, whichever came first.
+            actions = sorted(self._actions_of[slide].values(), key=lambda a: (not a.bulk, *a.position))
+            marks = [mark for action in actions for mark in self._marks[action.id][slide]]
+            self._placed[slide] = on_patches(marks, self._spans.get(slide), self._state.settings.task.lesions)
+        return self._placed[slide]
+
+    def _marks_of(self, action: Action) -> tuple[dict[str, list[Mark]], int]:
+        """By today's slide. Also returns how many of its places no longer count."""
+        places_of = defaultdict(list)
+        for place in action.places:
+            places_of[place[0]].append(place)
+        marks: dict[str, list[Mark]] = {}
+        void = 0
+        for name, places in places_of.items():
+            then = action.slides.get(name) or self._state.format_1_slides.get(name)
+            standing = {
+                slide: self._standing(action, places, slide, then)
+                for slide in self._state.slides_that_were(name, then)
+            }
+            marks |= standing
+            void += len(places) - max(map(len, standing.values()), default=0)
+        return marks, void
+
+    def _standing(
+        self, action: Action, places: Sequence[Place], slide: str, then: SlideVersion | None
+    ) -> list[Mark]:
+        """Later corrections win: erased tissue over any verdict, and a new slide label over bulk ones."""
+        source = "bulk" if action.bulk else "person"
+        marks = [
+            Mark(x, y, span, self._number(label), action.kind, source, action.reviewer)
+            for _, x, y, span, label in places
+        ]
+        if not (then and then.label):
+            return marks
+        if action.bulk and self.number_of(then.label) != self._state.entries[slide].label:
+            marks = [mark for mark in marks if mark.label == DROPPED]
+        squares = np.array([mark[:3] for mark in marks], int).reshape(-1, 3)
+        gone = erased(self._state, slide, Pixels.parse(then.pixels).mask, squares)
+        return [mark for mark, is_gone in zip(marks, gone, strict=True) if not is_gone]
+
+    def _number(self, label: str | None) -> int:
+        if (number := self.number_of(label)) is None:
+            raise HcftError(
+                f"{self._state.folder.verdicts}: a verdict says '{label}', which is no longer a class. "
+                "List that name for today's class under [groups] in study.toml."
+            )
+        return number
+
+
+def _label_numbers(task: Task, groups: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """`groups` gives a renamed class's old names. Labels that only another method has stand for none."""
+    numbers = {"": DROPPED, BACKGROUND: len(task.classes) if task.background else DROPPED}
+    names = {index: (name, *groups.get(name, ())) for index, name in enumerate(task.classes)}
+    for index, aliases in names.items():
+        is_label = index in task.lesions and not task.background
+        for suffix in (HARD_NEGATIVE_SUFFIX, format_1.HARD_NEGATIVE_SUFFIX):
+            hard_negative = task.hard_negative(index) if is_label else DROPPED
+            numbers |= {(alias + suffix).casefold(): hard_negative for alias in aliases}
+    return numbers | {alias.casefold(): index for index, aliases in names.items() for alias in aliases}
