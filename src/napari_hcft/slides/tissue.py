@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from napari_hcft.errors import SlideError
+from napari_hcft.slides.glass import USUAL_GLASS, balanced
+from napari_hcft.slides.ink import sort_pen_colours
+from napari_hcft.slides.regions import MIN_TISSUE_TEXTURE, Channels, Mask, find_regions, grown, majority
 from napari_hcft.slides.slide import Pixels, Slide, check_damage, looks_like_fluorescence
-
-Mask = NDArray[np.bool_]
-Channel = NDArray[np.int16]
+from napari_hcft.slides.strokes import find_strokes
 
 _MASK_MPP = 8.0
 _MAX_MASK_SIDE = 3072
 _THUMBNAIL_SIDE = 512
 _VALUES_PER_PATCH = 16 * 16 * 3  # In an overview, for a patch of the usual size.
 # Fixed thresholds, on a scale of 0 to 255: an adaptive one would cut an all-tissue field in half.
-_MIN_STAIN = 7
-_MIN_GLASS = 200
-_MAX_BLACK = 50
-_MIN_CORE_SHARE = 0.05
+_MIN_STAIN, _MIN_GREEN_DIP = 7, 4
+_SHADOW_PER_COLOUR = 6
+_MIN_OTHER_STAIN, _MAX_GREY_STAIN = 12, 205
+_MIN_OTHER_SHARE, _MIN_OTHER_REGION = 0.25, 400
 
 
 @dataclass(frozen=True)
@@ -65,56 +65,31 @@ def detect_tissue(slide: Slide) -> tuple[Tissue, Pixels]:
 
 
 def tissue_mask(overview: Pixels) -> Mask:
-    """Stain has colour where glass, dust and shadow are grey; ink has colours that no stain has."""
-    red, green, blue = (overview[..., c].astype(np.int16) + tint for c, tint in enumerate(_tint(overview)))
+    """Whatever is not glass, shadow or ink."""
+    channels = balanced(overview)
+    red, green, blue = channels
     brightest = np.maximum(np.maximum(red, green), blue)
     colour = brightest - np.minimum(np.minimum(red, green), blue)
-    # Both stains absorb green, so green is never the brightest channel of tissue.
-    stained = (colour >= _MIN_STAIN) & (brightest - green >= _MIN_STAIN // 2 + 1)
-    return _majority(stained) & (_neighbours(_ink(red, green, blue)) == 0)
+    # The usual stains absorb green, so even a trace of colour is tissue if green is not its brightest.
+    # A shadow has a trace too, but far less than a stain that is as dark.
+    is_coloured = (colour >= _MIN_STAIN) & (_SHADOW_PER_COLOUR * colour + brightest >= USUAL_GLASS)
+    stained = majority(is_coloured & (brightest - green >= _MIN_GREEN_DIP))
+    ink, pen_coloured_stain = sort_pen_colours(channels, stained)
+    if ink.any():
+        ink = grown(ink)
+    tissue = (stained | pen_coloured_stain) & ~ink
+    rest = ((colour >= _MIN_OTHER_STAIN) | (brightest < _MAX_GREY_STAIN)) & ~(tissue | ink)
+    _add_other_stains(tissue, rest, channels)
+    return tissue & ~find_strokes(channels, tissue)
 
 
-def _ink(red: Channel, green: Channel, blue: Channel) -> Mask:
-    """A stroke's core has a colour that no stain has. Its thinner parts are known by touching the core."""
-    brightest = np.maximum(red, blue)
-    inks = (
-        (green - red > 20, (green - red > -18) & (blue - green < 45)),
-        ((red - blue > 100) & (green < 55), (red - blue > 60) & (red - green > 85)),
-        (brightest < _MAX_BLACK, (brightest < 125) & (blue - red < 10) & (brightest - green < 55)),
-    )
-    found = np.zeros(red.shape, bool)
-    for core, fringe in inks:
-        if (stroke := _majority(core)).any():
-            from scipy.ndimage import label  # Slow to import, and most slides have no ink.
-
-            # A speck of dust must not take a whole piece of dark tissue with it, so the core needs a share.
-            pieces, count = label(stroke | _majority(fringe))
-            cores, sizes = (np.bincount(pieces[where], minlength=count + 1) for where in (stroke, pieces > 0))
-            found |= stroke | (cores > _MIN_CORE_SHARE * sizes)[pieces]
-    return found
-
-
-def _tint(overview: Pixels) -> NDArray[np.int16]:
-    """What to add to each channel to make this scanner's glass grey."""
-    sample = overview[::4, ::4].reshape(-1, 3).astype(np.int16)
-    red, green, blue = sample.T
-    # Pure white is padding, not scanned glass; a green dip is faint stain.
-    glass = sample[
-        (sample.min(axis=1) > _MIN_GLASS) & (sample.min(axis=1) < 255) & (red + blue - 2 * green < 8)
-    ]
-    if len(glass) < 0.05 * len(sample):
-        return np.zeros(3, np.int16)
-    colour = np.median(glass, axis=0)
-    return (colour.max() - colour).astype(np.int16)
-
-
-def _majority(mask: Mask) -> Mask:
-    """Drops specks and closes pinholes."""
-    return _neighbours(mask) > 4
-
-
-def _neighbours(mask: Mask) -> NDArray[np.uint8]:
-    """How many pixels are set in the 3 x 3 square around each."""
-    padded = np.pad(mask, 1, "edge").view(np.uint8)
-    rows = padded[:-2] + padded[1:-1] + padded[2:]
-    return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
+def _add_other_stains(tissue: Mask, rest: Mask, channels: Channels) -> None:
+    """Grey, yellow or pale green is tissue if there is much of it and it has texture, as shadows do not."""
+    least = _MIN_OTHER_SHARE * np.count_nonzero(tissue)
+    if np.count_nonzero(rest) <= least:
+        return
+    regions = find_regions(majority(rest), channels, _MIN_OTHER_REGION)
+    textured = [region for region in regions if region.texture >= MIN_TISSUE_TEXTURE]
+    if sum(region.area for region in textured) > least:
+        for region in textured:
+            region.paint(tissue, True)

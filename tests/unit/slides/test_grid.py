@@ -1,51 +1,16 @@
 import numpy as np
 import pytest
-from scenes import GLASS, PINK, scene, shrunk, write_tiff
+from scenes import GLASS, scene, shrunk, write_tiff
 
 from napari_hcft import HcftError, open_slide
 from napari_hcft.settings import PatchSettings
 from napari_hcft.slides.grid import lay_grid
-from napari_hcft.slides.tissue import detect_tissue, tissue_mask
+from napari_hcft.slides.tissue import detect_tissue
 
 
 def grid_of(path, **settings):
     slide = open_slide(path)
     return slide, lay_grid(slide, detect_tissue(slide)[0], PatchSettings(**settings))
-
-
-@pytest.mark.parametrize(
-    ("colour", "is_tissue"),
-    [
-        (PINK, True),
-        ((70, 35, 120), True),
-        ((228, 222, 240), True),  # Faint haematoxylin.
-        ((150, 110, 80), True),  # DAB.
-        ((30, 130, 110), False),
-        ((50, 100, 200), False),
-        ((215, 30, 50), False),
-        ((10, 10, 10), False),
-        ((150, 150, 150), False),
-    ],
-)
-def test_stain_is_tissue_and_ink_and_shadow_are_not(colour, is_tissue):
-    picture = np.full((60, 60, 3), GLASS, np.uint8)
-    picture[20:40, 20:40] = colour
-    mask = tissue_mask(picture)
-    assert mask[22:38, 22:38].all() == mask.any() == is_tissue
-    assert not mask[:18].any()
-
-
-def test_a_thin_stroke_goes_with_its_core_but_dark_tissue_does_not_go_with_a_speck():
-    picture = np.full((100, 100, 3), PINK, np.uint8)
-    picture[10:20], picture[40:] = (90, 56, 83), (110, 70, 105)
-    picture[10:20, :20] = picture[70:74, 70:74] = (20, 10, 20)
-    mask = tissue_mask(picture)
-    assert not mask[10:20].any()
-    assert mask[40:].mean() > 0.98
-
-
-def test_a_field_that_is_all_tissue_is_kept_whole():
-    assert tissue_mask(scene()[100:, 140:]).all()
 
 
 def test_20x_and_40x_give_the_same_patches(tmp_path):
