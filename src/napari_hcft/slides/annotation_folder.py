@@ -18,7 +18,8 @@ _RANKS = {
     ".json": 1,
     **dict.fromkeys(label_pictures.SUFFIXES, 2),
 }
-_ENDING = re.compile(r"[-_. ](masks?|labels?|annotations?|segmentation|tissue(_mask)?)$")
+_ENDING = re.compile(r"[-_. ](masks?|labels?|annotations?|segmentation)$")
+_TISSUE_ENDING = re.compile(r"[-_. ](tissue(_mask)?|masks?|labels?|annotations?|segmentation)$")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class SlideFiles:
     """The files that are not read, and why."""
 
 
-def find_slide_files(folder: Path, slides: Mapping[str, str], slide_folder: Path | None) -> SlideFiles:
+def find_slide_files(
+    folder: Path, slides: Mapping[str, str], slide_folder: Path | None, *, tissue: bool = False
+) -> SlideFiles:
     """Match the files in a folder, and below it, with slides.
 
     Parameters
@@ -39,36 +42,41 @@ def find_slide_files(folder: Path, slides: Mapping[str, str], slide_folder: Path
     slides
         The file of each slide, by id. It may be empty.
     slide_folder
-        Where the slides are. Among them, a picture is one of labels only if it has such an ending.
+        Where the slides are.
+    tissue
+        Whether masks of tissue are wanted, rather than annotations.
     """
     if not folder.is_dir():
         raise HcftError(f"{folder}: no such folder.")
     ids = {_key(Path(file).name): slide for slide, file in slides.items() if file}
     ids |= {_key(slide): slide for slide in slides}
-    own_files = [slide_folder / file for file in slides.values() if file] if slide_folder else []
+    own_files = {slide_folder / file for file in slides.values() if file} if slide_folder else set()
     among_slides = any(file.is_relative_to(folder) for file in own_files)
+    ending = _TISSUE_ENDING if tissue else _ENDING
     found: dict[str, list[Path]] = defaultdict(list)
-    unknown_names, unknown_kinds = [], []
-    for path in sorted(folder.rglob("[!.]*")):
+    unknown_names, unknown_kinds, thumbnails = [], [], []
+    for path in sorted(set(folder.rglob("[!.]*")) - own_files):
         key = _key(path.name if is_picture(path) else path.stem)
-        slide = ids.get(key) or ids.get(_key(_ENDING.sub("", key)))
-        if among_slides and slide_id(path.name) != path.name and (key in ids or not slide):
-            continue
+        slide = ids.get(key) or ids.get(_key(ending.sub("", key)))
         if path.suffix.lower() not in _RANKS:
             if (slide or not among_slides) and path.is_file():
                 unknown_kinds.append(path.name)
-        elif slide:
-            found[slide].append(path)
+        elif not slide:
+            if not (among_slides and is_picture(path)):
+                unknown_names.append(path.name)
+        elif among_slides and not tissue and is_picture(path) and key in ids:
+            thumbnails.append(path.name)
         else:
-            unknown_names.append(path.name)
-    files = {slide: _best(paths) for slide, paths in found.items()}
-    if among_slides and not all(map(is_picture, files.values())):
-        # A download such as CAMELYON16's has masks made from its outlines, for normal slides too.
-        files = {slide: path for slide, path in files.items() if not is_picture(path)}
+            found[slide].append(path)
+    outlined = {slide: paths for slide, paths in found.items() if not all(map(is_picture, paths))}
+    # A download such as CAMELYON16's has pictures made from its outlines, for normal slides too.
+    wanted = outlined if outlined and among_slides and not tissue else found
+    files = {slide: _best(paths) for slide, paths in wanted.items()}
     spare = [path.name for slide, paths in found.items() for path in paths if path != files.get(slide)]
     reasons = {
         "named after none of the study's slides": unknown_names,
         "not ASAP, ImageScope, HALO, HistomicsUI, GeoJSON, PNG or TIFF": unknown_kinds,
+        "beside the slides, a label picture needs an ending such as _mask": thumbnails,
         "there are outlines in other files": spare,
     }
     return SlideFiles(

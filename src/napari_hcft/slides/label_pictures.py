@@ -18,6 +18,7 @@ from napari_hcft.slides.drawings import Drawn
 SUFFIXES = (".png", ".tif", ".tiff")
 _MAX_SIDE = 4096
 _MAX_PIECE_BYTES = 2 * 2**30
+_QUICK_PIXELS = 2**28
 _MAX_SKEW = 0.03
 _MAX_VALUES = 64
 _MAX_EDGES = 4_000_000
@@ -52,7 +53,7 @@ def read_label_picture(path: Path, slide_size: tuple[int, int]) -> LabelPicture:
             with PngImageFile(path) as picture:
                 return _pooled(path, picture.size, _png_pieces(picture), slide_size)
         with TiffFile(path) as file:
-            page = _smallest_sufficient(file)
+            page = _level_to_read(file)
             return _pooled(path, (page.imagewidth, page.imagelength), _tiff_pieces(page), slide_size)
     except (OSError, SyntaxError, ValueError, LookupError, RuntimeError) as error:
         raise SlideError(path, f"is not a picture that can be read ({error}).") from error
@@ -71,20 +72,19 @@ def _png_pieces(picture: Image.Image) -> Iterator[Piece]:
         yield top, 0, np.atleast_3d(np.asarray(band))
 
 
-def _smallest_sufficient(file: TiffFile) -> TiffPage:
-    """The coarsest level of a pyramid that has as much detail as will be kept."""
+def _level_to_read(file: TiffFile) -> TiffPage:
+    """The finest level that is quick to read. In coarser ones, labels may have been averaged."""
     first = file.pages.first
     pages = [page.aspage() for page in (*file.pages, *(first.pages or ()))]
     if sum(page.shape == first.shape for page in pages) > 1:
         raise ValueError("it has several planes, where one picture of labels is needed")
     shape = first.imagewidth / first.imagelength
-    levels = [
-        page
-        for page in pages
-        if max(page.imagewidth, page.imagelength) >= _MAX_SIDE
-        and abs(page.imagewidth / page.imagelength / shape - 1) < 0.001
-    ]
-    return min(levels, key=lambda page: page.imagewidth, default=first)
+    levels = [page for page in pages if abs(page.imagewidth / page.imagelength / shape - 1) < 0.001]
+    levels = [page for page in levels if max(page.imagewidth, page.imagelength) >= _MAX_SIDE] or [first]
+    quick = [page for page in levels if page.imagewidth * page.imagelength <= _QUICK_PIXELS]
+    if quick:
+        return max(quick, key=lambda page: page.imagewidth)
+    return min(levels, key=lambda page: page.imagewidth)
 
 
 def _tiff_pieces(page: TiffPage) -> Iterator[Piece]:

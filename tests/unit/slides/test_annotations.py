@@ -225,7 +225,23 @@ def test_each_file_in_a_folder_is_a_slides_or_is_named(tmp_path):
 
 
 def test_slides_and_their_thumbnails_are_not_taken_for_label_pictures(tmp_path):
+    def found(**options):
+        return find_slide_files(tmp_path, {"a": "a.tif", "b": "b.tif"}, tmp_path, **options)
+
     for name in ("a.tif", "a.png", "b.tif", "b_mask.tif"):
         (tmp_path / name).touch()
-    found = find_slide_files(tmp_path, {"a": "a.tif", "b": "b.tif"}, tmp_path)
-    assert (found.files, found.notes) == ({"b": tmp_path / "b_mask.tif"}, [])
+    assert found().files == {"b": tmp_path / "b_mask.tif"}
+    assert found().notes[0].endswith("such as _mask): a.png.")
+    assert found(tissue=True).files == {"a": tmp_path / "a.png", "b": tmp_path / "b_mask.tif"}
+    for name in ("a.xml", "b_tissue.tif"):  # As in CAMELYON16's download.
+        (tmp_path / name).touch()
+    assert found().files == {"a": tmp_path / "a.xml"}
+
+
+def test_a_pyramid_too_large_to_read_whole_is_placed_by_its_level(tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_hcft.slides.label_pictures._MAX_SIDE", 100)
+    monkeypatch.setattr("napari_hcft.slides.label_pictures._QUICK_PIXELS", 100 * 50)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for values in (labels() * 0, labels()[::5, ::5], labels()[::25, ::25] * 0):
+            file.write(values, tile=(64, 64))
+    assert read(tmp_path / "a.tif").outlines[1].equals(LESION)

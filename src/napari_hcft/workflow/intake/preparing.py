@@ -18,7 +18,7 @@ def take_masks(state: State, folder: Path, report: Reporter) -> list[str]:
     if folder == state.folder.path / "masks":
         raise HcftError(f"{folder}: is where the study keeps its own copies. Keep yours in another folder.")
     slides = {entry.id: entry.file for entry in state.entries.values()}
-    found = find_slide_files(folder, slides, state.config.slides)
+    found = find_slide_files(folder, slides, state.config.slides, tissue=True)
     if not found.files:
         raise HcftError(f"{folder}: holds no mask that is named after one of the slides.")
 
