@@ -15,7 +15,7 @@ from napari_hcft.metrics.scores import Floats
 AXES = 32
 _MIN_WIDTH = 128
 _MIN_CORRELATION = 0.3
-_CHANCE_DEVIATIONS = 3.5
+_SHUFFLES = 1000
 # Among a million pairs of unrelated slides, hardly one correlates by this many standard errors.
 _LINK_DEVIATIONS = 5.5
 _MAX_ROWS = 1024
@@ -33,7 +33,7 @@ class FeaturePattern:
         if len(self.mean) < _MIN_WIDTH or _unit(slide_mean) @ _unit(self.mean) >= _MIN_CORRELATION:
             return False
         if self.axes.any():
-            return bool(_explained(slide_mean, self.axes) <= _chance(self.axes))
+            return bool(_explained(slide_mean, self.axes) <= _chance(slide_mean, self.axes))
         # Alone, the mean is evidence only where slides do not stray far from it.
         return bool(self.mean.var() > slide_mean.var() / 2)
 
@@ -47,7 +47,7 @@ def principal_axes(patches: Floats) -> Floats:
     first, second = np.array_split(patches, 2)
     trial = _fit_axes(first)
     held_out = [block.mean(axis=0) for block in np.array_split(second, len(second) // _PATCHES_PER_SLIDE)]
-    if np.median(_explained(np.array(held_out), trial)) > 1.5 * _chance(trial):
+    if np.median(_explained(np.array(held_out), trial)) > 1.5 * _chance(second.mean(axis=0), trial):
         axes[:] = _fit_axes(patches)
     return axes
 
@@ -102,7 +102,7 @@ def _explained(features: Floats, axes: Floats) -> Floats:
     return np.square(_unit(features) @ axes.T).sum(axis=-1)
 
 
-def _chance(axes: Floats) -> float:
-    """The share that a random direction exceeds about once in a thousand. It has a beta distribution."""
-    share, width = len(axes) / axes.shape[1], axes.shape[1]
-    return share + _CHANCE_DEVIATIONS * math.sqrt(2 * share * (1 - share) / (width + 2))
+def _chance(features: Floats, axes: Floats) -> float:
+    """The most that the axes explain of one row with its columns shuffled: a permutation test."""
+    shuffled = np.random.default_rng(0).permuted(np.tile(features, (_SHUFFLES, 1)), axis=1)
+    return float(_explained(shuffled, axes).max())
