@@ -20,13 +20,14 @@ import numpy as np
 from make_slide import write_slide
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QOpenGLWidget
+from qtpy.QtWidgets import QApplication, QMessageBox, QOpenGLWidget
 
 from napari_hcft import Study
 from napari_hcft.gui.background import Background
 from napari_hcft.gui.canvas import HEATMAP
 from napari_hcft.gui.docks import open_dock
 from napari_hcft.gui.launch import open_window
+from napari_hcft.gui.review.browser import Tab
 from napari_hcft.metrics.scores import Scores
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import ScoredSlide, write_scores
@@ -128,12 +129,13 @@ def main(path: Path, names: list[str]) -> None:
         watch.time("Another slide, with its 100,000-patch heatmap", lambda name=name: bench.show_slide(name))
         print(f"    the heatmap came {marks['heatmap'] - marks['slide']:.2f} s after its slide")
     watch.time("Flip rounds", heatmaps.flip_button.click)
-    watch.time("Move the threshold", lambda: heatmaps.threshold.setValue(50))
+    watch.time("Move the threshold", lambda: heatmaps.controls.threshold.setValue(50))
     watch.time("Load the selection, and show the first page", open_dock(bench, "Review").raise_)
+    review.browser.tabs.setCurrentIndex(Tab.PATCHES)
     review.browser.patch_set.select(None)
     review.browser.slide.select(None)
     watch.time(f"A gallery of {SELECTED:,}: its first page", review.browser.changed.emit)
-    assert len(review.shown) >= SELECTED, len(review.shown)
+    assert review.gallery.length >= SELECTED, review.gallery.length
 
     def press(
         key: Qt.Key, modifier: Qt.KeyboardModifier = Qt.KeyboardModifier.NoModifier
@@ -141,10 +143,17 @@ def main(path: Path, names: list[str]) -> None:
         return lambda: QTest.keyClick(review.gallery, key, modifier)
 
     for _ in range(3):
-        watch.time("A verdict, and on to the next patch's slide", press(Qt.Key.Key_K))
-    watch.time("A verdict on all 50,000", press(Qt.Key.Key_K, Qt.KeyboardModifier.ShiftModifier))
+        watch.time("A verdict, and on to the next patch's slide", press(Qt.Key.Key_U))
+
+    def judge_all() -> None:
+        yes = QMessageBox.StandardButton.Yes
+        QTimer.singleShot(0, lambda: QApplication.activeModalWidget().button(yes).click())
+        press(Qt.Key.Key_K, Qt.KeyboardModifier.ShiftModifier)()
+        bench.window.activateWindow()
+
+    watch.time("A verdict on all 50,000", judge_all)
     watch.time("Undo it", press(Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier))
-    watch.time("Show the map", lambda: review.browser.tabs.setCurrentIndex(2))
+    watch.time("Show the map", lambda: review.browser.tabs.setCurrentIndex(Tab.MAP))
     bar = review.gallery.verticalScrollBar()
     for sweep in (1, 2):
         for place in np.random.default_rng(sweep).integers(bar.maximum(), size=150):

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the project into .venv with the extras given, as in `sh scripts/install.sh all,test`.
-# On Debian and Ubuntu it first adds what Qt needs if there is a screen, and Xvfb too for the tests.
+# On Debian and Ubuntu it first adds what Qt needs if there is a screen, and a screen and a window manager for the tests.
 set -eu
 cd "$(dirname "$0")/.."
 extras=${1:-all}
@@ -9,7 +9,7 @@ qt="libgl1 libegl1 libgl1-mesa-dri libglx-mesa0 libdbus-1-3 libfontconfig1 libgl
     libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-randr0
     libxcb-render-util0 libxcb-shape0 libxcb-xinerama0"
 case $extras in
-    *test*) wanted="$qt xvfb" ;;
+    *test*) wanted="$qt xvfb openbox xdotool" ;;
     *) wanted=${DISPLAY:+$qt} ;;
 esac
 python3 -c 'import ensurepip' 2>/dev/null || wanted="$wanted python3-venv"

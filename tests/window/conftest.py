@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from driving import Session
+from driving import Desktop, Session
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +27,21 @@ def screen(tmp_path_factory):
 def qapp_args(screen):
     """pytest-qt asks for this before it starts Qt, and so the screen is there in time."""
     return ["napari-hcft-tests"]
+
+
+@pytest.fixture
+def desktop(screen, qtbot, tmp_path):
+    """A window manager on the tests' own screen. Ask for it before `session`."""
+    if not (screen and shutil.which("openbox") and shutil.which("xdotool")):
+        pytest.skip("Needs Xvfb, openbox and xdotool. On Linux, `sh scripts/test.sh` installs them.")
+    ready = tmp_path / "window-manager-ready"
+    manager = subprocess.Popen(["openbox", "--startup", f"touch '{ready}'"], stderr=subprocess.DEVNULL)
+    try:
+        qtbot.waitUntil(ready.exists, timeout=30_000)
+        yield Desktop()
+    finally:
+        manager.terminate()
+        manager.wait()
 
 
 @pytest.fixture

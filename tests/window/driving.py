@@ -1,11 +1,13 @@
 """Using the window as a person does: with the mouse and the keyboard."""
 
+import subprocess
+
 import napari
 import numpy as np
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QPoint, Qt, QTimer
 from qtpy.QtGui import QKeySequence
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QOpenGLWidget
+from qtpy.QtWidgets import QApplication, QMessageBox, QOpenGLWidget
 
 from napari_hcft.gui.background import Background
 from napari_hcft.gui.docks import open_dock
@@ -15,15 +17,42 @@ from napari_hcft.gui.workbench import Workbench
 LEFT = Qt.MouseButton.LeftButton
 
 
+def shown_cells(session):
+    return session.bench.canvas.overlay.cells[0]
+
+
+def stored_cells(study, slide, number, kind=None):
+    scored = study.scores(slide, number)
+    return scored.grid.raster(scored.scores.heatmap(1, kind))
+
+
+class Desktop:
+    """The X server's own pointer and keyboard, whose events go wherever the focus really is."""
+
+    LEFT, WHEEL_DOWN = 1, 5
+
+    def click(self, widget, point=None, button=LEFT):
+        place = widget.mapToGlobal(point or widget.rect().center())
+        subprocess.run(
+            ["xdotool", "mousemove", str(place.x()), str(place.y()), "click", str(button)], check=True
+        )
+
+    def press(self, keys):
+        subprocess.run(["xdotool", "key", keys], check=True)
+
+
 class Session:
     def __init__(self, qtbot):
         self.qtbot = qtbot
         self.viewer = napari.Viewer()
         self.viewer.window.resize(1440, 900)
         self.bench = Workbench.of(self.viewer)
-        self.bench.window.activateWindow()
-        qtbot.waitUntil(self.bench.window.isActiveWindow)
+        self.activate()
         self._open = True
+
+    def activate(self):
+        self.bench.window.activateWindow()
+        self.qtbot.waitUntil(self.bench.window.isActiveWindow)
 
     def close(self):
         if self._open:
@@ -66,8 +95,14 @@ class Session:
         QTest.keyClicks(line, str(content))
         self.press("Return")
 
-    def press(self, keys):
+    def press(self, keys, answer=None):
+        """`answer` names the button to click in the question that the key brings up."""
+        if answer:
+            button = getattr(QMessageBox.StandardButton, answer)
+            QTimer.singleShot(0, lambda: QApplication.activeModalWidget().button(button).click())
         QTest.keySequence(QApplication.focusWidget(), QKeySequence(keys))
+        if answer:  # With no window manager, nothing else gives the window its focus back.
+            self.activate()
         self.settle()
 
     def choose(self, choice, value):

@@ -13,6 +13,7 @@ from scenes import GLASS, scene, write_svs, write_tiff
 from napari_hcft import HcftError, open_slide
 from napari_hcft.gui.canvas import ANNOTATIONS, HEATMAP
 from napari_hcft.gui.layers import to_world
+from napari_hcft.gui.overlay import ClassMap, Style, draw_overlay
 from napari_hcft.gui.pyramid import lazy_pyramid
 from napari_hcft.gui.reader import get_reader
 from napari_hcft.slides.grid import Grid
@@ -59,6 +60,16 @@ def test_other_tiffs_are_left_to_other_readers_but_a_bad_slide_is_named(tmp_path
         get_reader(str(tmp_path / "a.svs"))
 
 
+def test_each_scene_is_a_layer_and_showing_one_puts_it_in_view(session, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for width in (700, 600):
+            file.write(scene(width), photometric="rgb", tile=(64, 64))
+    first, second = session.viewer.open(tmp_path / "a.ome.tif", plugin="napari-hcft")
+    assert (second.visible, session.bench.canvas.slide.width) == (False, 700)
+    second.visible = True
+    assert (first.visible, session.bench.canvas.slide.width) == (False, 600)
+
+
 def test_the_sample_opens(session):
     (layer,) = session.viewer.open_sample("napari-hcft", "synthetic")
     assert np.asarray(layer.data[-1]).std() > 20
@@ -82,11 +93,9 @@ def test_a_marker_in_the_far_corner_lines_up_with_its_heatmap_cell(session, tmp_
         return np.r_[places.min(axis=0), places.max(axis=0)]
 
     marker = bounds(2)
-    cells = Grid(np.array([[0, 0], [x, y]]), span, span, 0.25).raster(np.array([0, 1.0]))
-    canvas.show_heatmap(cells, span, np.array([[0, 0, 0, 0], [1.0, 0, 0, 1]]), "test", list)
-    session.settle()
-    assert canvas.layer(HEATMAP).colorbar.visible
-    canvas.layer(HEATMAP).colorbar.visible = False
+    grid = Grid(np.array([[0, 0], [x, y]]), span, span, 0.25)
+    red = ClassMap("", "", np.array([0, 1.0]), "", np.linspace((1, 0, 0, 0), (1, 0, 0, 1), 256))
+    canvas.show_heatmap(draw_overlay(canvas.slide, grid, [red], "test", Style.PATCHES, 0))
     assert marker[2] - marker[0] == pytest.approx(span * 0.25 * zoom, abs=2)
     assert bounds(0) == pytest.approx(marker, abs=1)
 

@@ -4,6 +4,7 @@ from PIL import Image
 from scenes import PATCH, read_rows
 
 from napari_hcft import Study
+from napari_hcft.gui.review.browser import Tab
 from napari_hcft.workflow.review.labelling import PLACE
 
 
@@ -11,9 +12,10 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
     study_dock = session.dock("Study")
     session.click(study_dock.new_button)
     form = study_dock.form
-    form.settings.sections["patches"].update(mpp=1, size=PATCH)
-    form.settings.sections["encoder"].update(name="resnet18")
-    form.weights.set_path(weights)
+    session.choose(form.options.magnification, 1)
+    form.options.settings.fields["patches.size"].value = PATCH
+    session.type(form.options.encoder, "resnet18")
+    form.options.weights.set_path(weights)
     session.type(form.slides.line, cohort / "slides")
     session.type(form.labels.line, cohort / "labels.csv")
     session.type(form.folder.line, tmp_path / "study")
@@ -22,8 +24,8 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
     session.wait(lambda: len(study_dock.table.shown) == 16)
 
     rounds = session.dock("Rounds")
-    rounds.form.sections["head"].update(max_epochs=12)
-    rounds.form.sections["tuning"].update(max_epochs=2)
+    rounds.form.fields["head.max_epochs"].value = 12
+    rounds.form.fields["tuning.max_epochs"].value = 2
     assert rounds.last_round.value() == 2
     rounds.last_round.setValue(1)
     session.wait(lambda: "of disk" in rounds.forecast.text())
@@ -33,19 +35,20 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
     session.click(rounds.review_button)
 
     review = session.dock("Review")
+    session.click(review.browser.tabs, review.browser.tabs.tabRect(Tab.CLUSTERS).center())
     cards = review.browser.cards
     assert cards.cards[0].title == "tumor"
     session.click_item(cards, cards.model().index(0))
-    members = review.shown[PLACE]
-    before = review.shown["label"].tolist()
+    members = review.gallery.patches[PLACE]
+    before = review.gallery.patches["label"].tolist()
     session.press("Shift+J")
-    assert set(review.shown["set"]) == {"artefact"}
+    assert set(review.gallery.patches["set"]) == {"artefact"}
     session.press("Ctrl+Z")
-    assert review.shown["label"].tolist() == before
+    assert review.gallery.patches["label"].tolist() == before
     session.press("Ctrl+A")
     session.press("1")
     session.click_item(review.gallery, review.gallery.index_of(1))
-    looked_at = review.shown.iloc[1]
+    looked_at = review.gallery.patches.iloc[1]
     assert session.bench.slide_id == looked_at.slide
     session.press("2")
     assert all(layer.mode == "pan_zoom" for layer in session.viewer.layers)  # Digits are napari's keys too.

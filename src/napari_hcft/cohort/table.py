@@ -50,6 +50,14 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Preview:
+    headings: list[str]
+    rows: list[list[str]]
+    found: dict[str, str]
+    """By role, the headings that go by a usual name."""
+
+
+@dataclass(frozen=True)
 class _Header:
     sheet: Sheet
     line: int
@@ -127,6 +135,25 @@ def read_table(
     return Table(rows, unusual, notes, header.by_patient)
 
 
+def preview_table(path: Path, count: int = 3) -> Preview:
+    """A table's headings and first rows, to choose columns from, even if none has a usual name."""
+    try:
+        header, _ = _find_header(path, COLUMN_NAMES, {})
+    except HcftError:
+        sheets = [sheet for sheet in read_sheets(path) if not sheet.hidden]
+        starts = [(sheet, line) for sheet in sheets for line in islice(sheet.rows, MAX_TITLE_ROWS)]
+        if not starts:
+            raise
+        sheet, line = max(starts, key=lambda start: len(start[0].rows[start[1]]))
+        header = _Header(sheet, line, _find_columns(path, sheet.rows[line], COLUMN_NAMES, set()))
+    below = (cells for line, cells in header.sheet.rows.items() if line > header.line)
+    return Preview(
+        list(header.headings.values()),
+        [[cells.get(place, "") for place in header.headings] for cells in islice(below, count)],
+        {role: header.headings[place] for role, place in header.places.items()},
+    )
+
+
 def _find_header(
     path: Path, names: Mapping[str, tuple[str, ...]], columns: Mapping[str, str]
 ) -> tuple[_Header, list[str]]:
@@ -147,10 +174,7 @@ def _find_header(
     first_rows = [cells for sheet in sheets for cells in islice(sheet.rows.values(), MAX_TITLE_ROWS)]
     if len(widest := max(first_rows, key=len, default={})) > 1:
         message += f"Its columns seem to be: {shorten(', '.join(widest.values()), 200)}. "
-    raise HcftError(
-        message
-        + "Rename them, or name them with --slide-column and --label-column (in napari, under Advanced)."
-    )
+    raise HcftError(message + "Rename them, or name them with --slide-column and --label-column.")
 
 
 def _example(role: str) -> str:

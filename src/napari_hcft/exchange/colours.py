@@ -1,4 +1,8 @@
-"""One colour per class, in the docks and in every export. From Okabe and Ito's colour-blind-safe set."""
+"""One colour per class, in the docks and in every export.
+
+The first three lesion colours stand out from haematoxylin and eosin under red, green and blue colour
+blindness too. The pinks, purples and oranges of the usual colour-blind-safe sets do not.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,21 +14,28 @@ from napari_hcft.settings import Task
 Rgb = tuple[int, int, int]
 
 NEUTRAL = "#999999"
-_NORMAL = "#009E73"
-_LESIONS = ("#D55E00", "#0072B2", "#CC79A7", "#F0E442", "#882255", "#332288", "#999933")
-_LOOKALIKES = ("#56B4E9", "#E69F00", "#44AA99", "#AA4499", "#DDCC77", "#88CCEE", "#CC6677")
-_ATTENTION_RAMP = ("#440154", "#21918C", "#FDE725")
-_PALE = "#FFF3B0"
+_NORMAL = "#14929E"
+_LESIONS = ("#A6E600", "#0057FF", "#E84A00", "#006B2E", "#5C3A00", "#00E5FF", "#FFC20A")
+_HARD_NEGATIVE_WHITENESS = 0.7
+_ATTENTION_RAMP = ("#0057FF", "#00E5FF")
+_MOST_OPAQUE = 0.7
 
 
 def label_colour(task: Task, label: int) -> str:
-    """The colour of a class or a patch label. Dropped patches and unowned clusters are grey."""
+    """The colour of a class or a patch label. A hard negative has a tint of the class that it resembles.
+
+    Dropped patches and unowned clusters are grey.
+    """
     if label < 0:
         return NEUTRAL
-    if (lesion := task.class_of(label)) not in task.lesions:
+    lesion = task.class_of(label)
+    if lesion not in task.lesions:
         return _NORMAL
-    family = _LESIONS if label < len(task.classes) else _LOOKALIKES
-    return family[task.lesions.index(lesion) % len(family)]
+    colour = _LESIONS[task.lesions.index(lesion) % len(_LESIONS)]
+    if label < len(task.classes):
+        return colour
+    tint = (round(value + (255 - value) * _HARD_NEGATIVE_WHITENESS) for value in rgb(colour))
+    return "#{:02X}{:02X}{:02X}".format(*tint)
 
 
 def rgb(colour: str) -> Rgb:
@@ -40,9 +51,11 @@ def rgba(colours: ArrayLike) -> NDArray[np.uint8]:
 
 def heat_colours(task: Task, shown_class: int, kind: Heatmap) -> NDArray[np.float64]:
     """256 RGBA steps from 0 to 1. Attention has colours of its own, so that it is not read as probability."""
-    stops = _ATTENTION_RAMP if kind == Heatmap.ATTENTION else (_PALE, label_colour(task, shown_class))
+    low = high = label_colour(task, shown_class)
+    if kind == Heatmap.ATTENTION:
+        low, high = _ATTENTION_RAMP
     values = np.linspace(0, 1, 256)
-    channels = [
-        np.interp(values, np.linspace(0, 1, len(stops)), c) / 255 for c in np.transpose(list(map(rgb, stops)))
-    ]
-    return np.stack([*channels, 0.8 * values], axis=1)
+    channels = np.linspace(rgb(low), rgb(high), 256) / 255
+    # An S-curve leaves negative tissue clear, and changes fastest at the threshold of 0.5.
+    opacity = _MOST_OPAQUE * values**2 * (3 - 2 * values)
+    return np.column_stack([channels, opacity])

@@ -1,10 +1,11 @@
 """The Compare dock."""
 
 from functools import partial
-from typing import Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import napari
-from qtpy.QtCore import Qt, QUrl
+import numpy as np
+from qtpy.QtCore import Qt, QUrl, Signal
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import (
     QCheckBox,
@@ -27,18 +28,26 @@ from napari_hcft.gui.parts import (
     folded,
     form,
     heading,
+    note,
     panel,
     scrolling,
     text,
     tip,
 )
+from napari_hcft.progress import duration
 from napari_hcft.settings import HeadName, Method, listed, parse_choices
-from napari_hcft.workflow.results.trials import FROZEN
+from napari_hcft.workflow.results.comparison_time import comparison_seconds, count_runs
+from napari_hcft.workflow.results.trials import FROZEN, Question
+
+if TYPE_CHECKING:
+    from napari_hcft.workflow.results.comparison import Comparison
 
 _ACROSS = 3
 
 
 class Ticks(QWidget):
+    changed = Signal()
+
     def __init__(self, names: tuple[str, ...]) -> None:
         super().__init__()
         self.boxes = {name: QCheckBox(name) for name in names}
@@ -46,6 +55,7 @@ class Ticks(QWidget):
         self.layout().setContentsMargins(0, 0, 0, 0)
         for place, box in enumerate(self.boxes.values()):
             self.layout().addWidget(box, *divmod(place, _ACROSS))
+            box.toggled.connect(self.changed)
 
     @property
     def ticked(self) -> list[str]:
@@ -59,6 +69,13 @@ class CompareDock(Dock):
         self._results = QUrl()
         self._create_controls()
         self._worker.ended.connect(self._on_ended)
+        for signal in (
+            self.bench.timing.changed,
+            *(ticks.changed for ticks in (self.heads, self.methods)),
+            *(box.valueChanged for box in (self.seeds, self.rounds, self.folds, self.repeats)),
+            *(line.textChanged for line in (self.encoders, self.settings)),
+        ):
+            signal.connect(self._show_forecast)
         self.follow_study(self.bench.study_opened, self._on_study_opened)
 
     def _create_controls(self) -> None:
@@ -75,6 +92,7 @@ class CompareDock(Dock):
         self.settings = QLineEdit(placeholderText="head.auxiliary=none,cdne; selection.clusters=5,10")
         self.start_button = button("Compare", "Finished runs are kept, and reused", self._start, primary=True)
         job = JobBar(self._worker, self.start_button, "Stop now. Compare again to resume.")
+        self.forecast = text()
         self.machines = MachinesForm()
         self.table = QTableWidget(
             showGrid=False, minimumHeight=220, editTriggers=QTableWidget.EditTrigger.NoEditTriggers
@@ -85,7 +103,14 @@ class CompareDock(Dock):
             "Open their folder",
             lambda: QDesktopServices.openUrl(self._results),
         )
-        self._outcome = panel(column(heading("On the test slides, as mean ± sd"), self.table, show))
+        self._outcome = panel(
+            column(
+                heading("Ranked by validation AUC"),
+                note("The other figures are of the test slides, as mean ± sd."),
+                self.table,
+                show,
+            )
+        )
         advanced = {
             "Encoders": self.encoders,
             "Settings": self.settings,
@@ -93,40 +118,72 @@ class CompareDock(Dock):
             "Repeats": self.repeats,
         }
         layout = column(
-            text("Every combination is run. Where nothing is ticked, the study's own choice is used."),
-            *(heading("Heads"), self.heads, heading("Ways to tune the encoder"), self.methods),
-            *(form({"Seeds": self.seeds, "Rounds": self.rounds}), folded("Advanced", panel(form(advanced)))),
+            note("Every combination is run. Where nothing is ticked, the study's own choice is used."),
+            heading("Slide classifiers"),
+            self.heads,
+            heading("Ways to tune the encoder"),
+            self.methods,
+            form({"Seeds": self.seeds, "Rounds": self.rounds}),
+            folded("Advanced", panel(form(advanced))),
             folded("Where to run", self.machines),
-            *(job, self._outcome, None),
+            self.forecast,
+            job,
+            self._outcome,
+            None,
         )
         self._page = self.add_page(scrolling(layout))
+
+    def on_visibility(self) -> None:
+        if self.in_front:
+            self.bench.measure_pace()
+            self._show_forecast()
 
     def _on_study_opened(self) -> None:
         self.show_page(self._page)
         self._outcome.hide()
+        self.on_visibility()
+
+    def _question(self) -> Question:
+        return Question(
+            heads=self.heads.ticked,
+            methods=self.methods.ticked,
+            encoders=listed(self.encoders.text()),
+            settings=parse_choices(self.settings.text()),
+            seeds=self.seeds.value(),
+            rounds=self.rounds.value(),
+            folds=self.folds.value(),
+            repeats=self.repeats.value(),
+            pick="best",
+        )
+
+    def _show_forecast(self) -> None:
+        if not (snapshot := self.bench.snapshot):
+            return
+        try:
+            question, time = self._question(), self.bench.timing.pending
+            if survey := self.bench.timing.survey:
+                seconds = comparison_seconds(question, survey, snapshot.settings, snapshot.status)
+                time = f"Roughly {duration(seconds)} on {survey.device}, or less where runs are reused."
+        except HcftError:  # Half-typed settings. Compare says what is wrong with them.
+            self.forecast.clear()
+        else:
+            runs = count_runs(question)
+            self.forecast.setText(f"{runs:,} {'run' if runs == 1 else 'runs'}. {time}")
 
     def _start(self) -> None:
         self.dismiss_problem()
         try:
-            settings = parse_choices(self.settings.text())
+            question = self._question()
         except HcftError as error:
             self.show_problem(str(error))
-            return
-        counts = {name: getattr(self, name).value() for name in ("seeds", "rounds", "folds", "repeats")}
-        names: dict[str, Any] = {
-            "heads": self.heads.ticked,
-            "methods": self.methods.ticked,
-            "encoders": listed(self.encoders.text()),
-        }
-        self._worker.start(
-            partial(self.study.compare, settings=settings, **counts, **names, **self.machines.values())
-        )
+        else:
+            self._worker.start(partial(self.study.compare, **vars(question), **self.machines.values()))
 
     def _on_ended(self, ended: Ended) -> None:
         if ended.error:
             self.show_problem(ended.error)
         elif ended.result:
-            header, rows = _narrowed(*ended.result.text)
+            header, rows = _narrowed(*_ranked(ended.result))
             self._results = QUrl.fromLocalFile(str(ended.result.folder))
             self.table.setColumnCount(len(header))
             self.table.setRowCount(len(rows))
@@ -140,9 +197,17 @@ class CompareDock(Dock):
             self._outcome.show()
 
 
+def _ranked(comparison: "Comparison") -> tuple[list[str], list[list[str]]]:
+    """By validation, since whoever picks the best on the test slides has spent them."""
+    header, rows = comparison.text
+    if "val_auc" in comparison.summary:
+        rows = [rows[line] for line in np.argsort(-comparison.summary["val_auc"].to_numpy(), kind="stable")]
+    return header, rows
+
+
 def _narrowed(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
-    """Test figures must show without scrolling, so what all rows share goes, and validation comes last."""
-    figures = header.index("runs") + 1
-    names = [place for place in range(figures - 1) if len({cells[place] for cells in rows}) > 1]
-    kept = [*names, *sorted(range(figures, len(header)), key=lambda place: header[place].startswith("Val"))]
+    """The figures must show without scrolling, so what all rows share is left out."""
+    runs = header.index("runs")
+    kept = [place for place in range(runs) if len({cells[place] for cells in rows}) > 1]
+    kept += range(runs + 1, len(header))
     return [header[place] for place in kept], [[cells[place] for place in kept] for cells in rows]

@@ -13,6 +13,7 @@ from napari_hcft.finding import study_at
 from napari_hcft.gui.background import Background
 from napari_hcft.gui.docks import frame_of, open_dock
 from napari_hcft.gui.parts import button, column, panel, row, scrolling, text
+from napari_hcft.gui.wording import naming_controls
 from napari_hcft.gui.workbench import Workbench
 from napari_hcft.workflow.snapshot import Snapshot
 from napari_hcft.workflow.study import Study
@@ -81,7 +82,7 @@ class Dock(QWidget):
         self.show_page(self._empty_page)
 
     def show_problem(self, message: str) -> None:
-        self.problem.setText(message)
+        self.problem.setText(naming_controls(message))
         self._problem_area.setFixedHeight(min(150, self.problem.heightForWidth(self.width() - 100) + 6))
         self._banner.show()
 

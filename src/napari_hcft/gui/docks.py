@@ -17,7 +17,7 @@ DOCKS = {
     "Compare": "compare",
     "Export": "export",
 }
-_WIDTH = 460
+_WIDTH = 440
 
 
 def frame_of(widget: QWidget | None) -> QDockWidget | None:

@@ -1,5 +1,6 @@
 """The Export dock."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -19,11 +20,13 @@ from napari_hcft.gui.parts import (
     column,
     form,
     heading,
+    note,
     panel,
     text,
     tip,
 )
-from napari_hcft.workflow.review.filters import DEFAULT_SETS, PatchFilter, PatchSet
+from napari_hcft.workflow.review.filters import PatchFilter, PatchSet
+from napari_hcft.workflow.study import Study
 
 _FORMATS = {
     "patches": (
@@ -38,11 +41,13 @@ _FORMATS = {
     "stamp": ("Features for STAMP", "Each slide's features, with coordinates in microns."),
 }
 _SETS = {
-    PatchSet.POSITIVE: "Clean patches, lesion and normal",
-    PatchSet.HARD_NEGATIVE: "Hard negatives (look-alikes)",
-    PatchSet.UNSURE: "Unsure",
+    PatchSet.POSITIVE: "Positives",
+    PatchSet.NORMAL: "Normal patches",
+    PatchSet.HARD_NEGATIVE: "Hard negatives",
+    PatchSet.UNSURE: "Unsure, in a folder of their own",
     PatchSet.DROPPED: "Dropped",
 }
+_TICKED = (PatchSet.POSITIVE, PatchSet.NORMAL, PatchSet.HARD_NEGATIVE)
 
 
 class ExportDock(Dock):
@@ -50,27 +55,25 @@ class ExportDock(Dock):
         super().__init__(napari_viewer)
         self._worker = self.bench.exports
         self._written: Path | None = None
+        self._suggested: Path | None = None
         self._create_controls()
         self._connect()
         self.follow_study(self.bench.study_changed, self._on_study_changed)
 
     def _create_controls(self) -> None:
         self.format = Choice("What to write", {title: key for key, (title, _) in _FORMATS.items()})
-        self.round, self.patch_class = (
-            Choice("The round to export from"),
-            Choice("One class, with its look-alikes"),
-        )
+        self.round = Choice("The round to export from")
+        self.patch_class = Choice("One class, with its hard negatives")
         self.split = Choice("The slides to export from")
         self.cluster = Choice("One cluster, numbered as in the Review dock")
-        self.sets = {
-            member: QCheckBox(title, checked=member in DEFAULT_SETS) for member, title in _SETS.items()
-        }
+        self.sets = {member: QCheckBox(title, checked=member in _TICKED) for member, title in _SETS.items()}
         self.reviewed_only = QCheckBox("Only patches with a verdict")
         self.pseudonyms = QCheckBox(
             "Replace ids with pseudonyms", toolTip=tip("The key stays in the study's folder")
         )
         self.folder = PathField("A new or empty folder")
-        self._meaning, self.count, self.outcome = text(), heading(), text()
+        self._meaning, self.count, self.outcome = note(), heading(), text()
+        self.by_label = text()
         self.export_button = button("Export", "Write the files", self._export, primary=True)
         job = JobBar(self._worker, self.export_button, "Stop, and write nothing")
         self._open_button = button("Show the folder", "Open it in the file manager", self._show_folder)
@@ -79,15 +82,18 @@ class ExportDock(Dock):
         )
         self._filters = panel(form({"Round": self.round, "Class": self.patch_class, "Split": self.split}))
         layout = column(
-            *(self.format, self._meaning, self._filters),
-            *(
-                self._patch_filters,
-                self.count,
-                self.pseudonyms,
-                self.folder,
-                job,
-            ),
-            *(self.outcome, self._open_button, None),
+            self.format,
+            self._meaning,
+            self._filters,
+            self._patch_filters,
+            self.count,
+            self.by_label,
+            self.pseudonyms,
+            self.folder,
+            job,
+            self.outcome,
+            self._open_button,
+            None,
         )
         layout.setSpacing(10)
         self._page = self.add_page(layout)
@@ -134,14 +140,11 @@ class ExportDock(Dock):
         self._meaning.setText(_FORMATS[self.format.value][1])
         self._patch_filters.setVisible(self._of_patches)
         self._filters.setVisible(self.format.value != "report")
-        if not self.folder.path or self.folder.path.parent == snapshot.path / "exports":
-            self._suggest_folder()
+        if self.folder.path in (None, self._suggested):
+            self._suggested = snapshot.new_export_folder(self.format.value)
+            self.folder.set_path(self._suggested)
         if self.in_front:
             self._recount()
-
-    def _suggest_folder(self) -> None:
-        names = (self.snapshot.path / "exports" / f"{self.format.value}-{n}" for n in range(1, 10_000))
-        self.folder.set_path(next(path for path in names if not path.exists()))
 
     def _filter(self) -> PatchFilter:
         classes, splits, clusters = (
@@ -155,26 +158,21 @@ class ExportDock(Dock):
     def _recount(self) -> None:
         study, number, only = self.study, self.round.value, self._filter()
         self.background.forget("count")
+        self.by_label.clear()
         self.export_button.setEnabled(not self._of_patches)
         if not self._of_patches:
             self.count.clear()
         elif number is None:
             self.count.setText("No round has chosen patches yet. Round 1 does.")
         else:
+            self.background.run(partial(_count, study, number, only), self._on_counted, topic="count")
 
-            def count() -> tuple[int, int]:
-                review = study.review(number)
-                return len(only.apply(review.patches, review.task)) * bool(only.sets), len(
-                    review.second.owners
-                )
-
-            self.background.run(count, self._on_counted, topic="count")
-
-    def _on_counted(self, counted: tuple[int, int]) -> None:
-        patches, clusters = counted
+    def _on_counted(self, counted: tuple[Counter[str], int]) -> None:
+        labels, clusters = counted
         self.cluster.offer({"All": None} | {f"#{number}": number for number in range(1, clusters + 1)})
-        self.count.setText(f"{patches:,} patches")
-        self.export_button.setEnabled(patches > 0)
+        self.count.setText(f"{labels.total():,} patches")
+        self.by_label.setText("\n".join(f"{name}: {count:,}" for name, count in labels.most_common()))
+        self.export_button.setEnabled(labels.total() > 0)
 
     def _export(self) -> None:
         if not (out := self.folder.path):
@@ -211,3 +209,14 @@ class ExportDock(Dock):
 
     def _show_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._written)))
+
+
+def _count(study: Study, round: int, only: PatchFilter) -> tuple[Counter[str], int]:
+    """How many patches of each label would be exported, and how many clusters there are to choose from."""
+    review = study.review(round)
+    labels: Counter[str] = Counter()
+    if only.sets:  # To the filter, no set at all means the usual ones.
+        patches = only.apply(review.patches, review.task)
+        for (label, member), count in patches.groupby(["label", "set"]).size().items():
+            labels[review.task.patch_labels[label] if label >= 0 else member] += count
+    return labels, len(review.second.owners)

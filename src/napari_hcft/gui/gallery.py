@@ -1,23 +1,27 @@
 """A grid of patch pictures. Only those in view are ever read or drawn, so its length costs nothing."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from qtpy.QtCore import QAbstractTableModel, QItemSelectionModel, QModelIndex, QRect, QSize, Qt, Signal
-from qtpy.QtGui import QColor, QKeyEvent, QPainter, QPen, QResizeEvent
+from qtpy.QtGui import QColor, QKeyEvent, QPainter, QPen, QResizeEvent, qGray
 from qtpy.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
 from napari_hcft.gui.parts import tip
 from napari_hcft.gui.thumbnails import Patch, Subject, Thumbnails
 
 _GAP = 3
+_CAPTION_HEIGHT = 15
+_NARROW_LABEL = 80
 
 
 @dataclass(frozen=True)
 class Tile:
     patch: Patch
     colour: str
+    caption: str
     hint: str
     badge: str = ""
 
@@ -33,6 +37,19 @@ def draw_thumbnail(painter: QPainter, box: QRect, thumbnails: Thumbnails, subjec
     painter.drawPixmap(fitted, picture)
 
 
+def draw_label(painter: QPainter, box: QRect, words: str, colour: str) -> None:
+    """Small words on a strip of colour, so that no label is told by its colour alone."""
+    painter.save()
+    painter.fillRect(box, QColor(colour))
+    font = painter.font()
+    font.setPixelSize(11 if box.width() > _NARROW_LABEL else 10)
+    painter.setFont(font)
+    painter.setPen(QColor("black" if qGray(QColor(colour).rgb()) > 130 else "white"))
+    fitted = painter.fontMetrics().elidedText(words, Qt.TextElideMode.ElideRight, box.width() - 2)
+    painter.drawText(box, Qt.AlignmentFlag.AlignCenter, fitted)
+    painter.restore()
+
+
 class _Tiles(QAbstractTableModel):
     """A list folded into rows. QListView would lay out every item, where QTableView lays out none."""
 
@@ -42,7 +59,7 @@ class _Tiles(QAbstractTableModel):
         self.tile_at: Callable[[int], Tile] | None = None
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
-        return -(-self.length // self.across)
+        return math.ceil(self.length / self.across)
 
     def columnCount(self, parent: QModelIndex | None = None) -> int:
         return self.across
@@ -51,11 +68,10 @@ class _Tiles(QAbstractTableModel):
         return index.row() * self.across + index.column()
 
     def tile(self, index: QModelIndex) -> Tile | None:
-        return (
-            self.tile_at(self.position(index))
-            if self.tile_at and 0 <= self.position(index) < self.length
-            else None
-        )
+        position = self.position(index)
+        if self.tile_at and 0 <= position < self.length:
+            return self.tile_at(position)
+        return None
 
     def data(self, index: QModelIndex, role: int = 0) -> Any:
         return tip(tile.hint) if role == Qt.ItemDataRole.ToolTipRole and (tile := self.tile(index)) else None
@@ -72,7 +88,7 @@ class _Painter(QStyledItemDelegate):
         painter.save()
         box = option.rect.adjusted(_GAP, _GAP, -_GAP, -_GAP)
         draw_thumbnail(painter, box, self._thumbnails, tile.patch)
-        painter.fillRect(QRect(box.left(), box.bottom() - 5, box.width(), 6), QColor(tile.colour))
+        draw_label(painter, box.adjusted(0, box.height() - _CAPTION_HEIGHT, 0, 0), tile.caption, tile.colour)
         if tile.badge:
             corner = QRect(box.topLeft(), QSize(painter.fontMetrics().horizontalAdvance(tile.badge) + 8, 18))
             painter.fillRect(corner, QColor(0, 0, 0, 190))
@@ -142,6 +158,18 @@ class Gallery(QTableView):
                 self.index_of(position), QItemSelectionModel.SelectionFlag.ClearAndSelect
             )
 
+    def is_in_view(self, position: int) -> bool:
+        return self.isVisible() and self.viewport().rect().intersects(
+            self.visualRect(self.index_of(position))
+        )
+
+    def step(self, step: int) -> None:
+        """Go to the next or the previous tile, as the user does with an arrow key."""
+        before = self.current
+        self.go_to(0 if before is None else before + step)
+        if self.current != before:
+            self._on_visited()
+
     def repaint_tiles(self) -> None:
         self.viewport().update()
 
@@ -149,12 +177,12 @@ class Gallery(QTableView):
         before = self.current
         step = {Qt.Key.Key_Right: 1, Qt.Key.Key_Left: -1}.get(event.key())
         if step and not event.modifiers() & Qt.KeyboardModifier.ShiftModifier:  # Wrap around, as in text.
-            self.go_to((before or 0) + step)
+            self.step(step)
         else:
             super().keyPressEvent(event)
+            if self.current != before:
+                self._on_visited()
         event.accept()  # Keys pressed here are never napari's.
-        if self.current != before:
-            self._on_visited()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
@@ -165,7 +193,8 @@ class Gallery(QTableView):
             self._tiles.beginResetModel()
             self._tiles.across = across
             self._tiles.endResetModel()
-            self.go_to(current or 0)
+            if current is not None:
+                self.go_to(current)
         for header in (self.horizontalHeader(), self.verticalHeader()):
             header.setDefaultSectionSize(width // across)
 

@@ -21,4 +21,7 @@ class JobBar(QWidget):
         running = self._worker.job is not None
         self._start_button.setVisible(not running)
         self._cancel_button.setVisible(running)
-        (self._meter.wait if running else self._meter.hide)()
+        if running:
+            self._meter.wait()
+        else:
+            self._meter.hide()

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from napari_hcft.gui.workbench import Workbench
 
 _LEAST_WIDTH = 1400
+_BEYOND_THE_SLIDE = "#DCDEE2"  # Near the colour of glass, where black would dazzle by contrast.
 
 
 def obstacle_to_viewing() -> str:
@@ -30,6 +31,8 @@ def open_window(title: str) -> "Workbench":
     from napari_hcft.gui.docks import open_docks
 
     bench = open_docks(napari.Viewer(title=title))
+    bench.toggle_panels()  # Their room goes to the slide. The Layers button brings them back.
+    bench.viewer.canvas.background_color_override = _BEYOND_THE_SLIDE
     if bench.window.width() < _LEAST_WIDTH:  # napari's first size leaves the slide a strip between docks.
         bench.window.setGeometry(bench.window.screen().availableGeometry())
         bench.window.showMaximized()

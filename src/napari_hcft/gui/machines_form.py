@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLineEdit, QWidget
 
 from napari_hcft.gui.parts import form, tip
 
 
 class MachinesForm(QWidget):
+    changed = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         self.device = QLineEdit(
@@ -19,6 +22,8 @@ class MachinesForm(QWidget):
             toolTip=tip("A dask scheduler whose workers share the study's folders"),
         )
         self.setLayout(form({"Device": self.device, "Scheduler": self.scheduler}))
+        for line in (self.device, self.scheduler):
+            line.textChanged.connect(self.changed)
 
     def values(self) -> dict[str, Any]:
         return {

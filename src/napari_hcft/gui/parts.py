@@ -1,7 +1,7 @@
 """Small widgets that the docks share. Users' text is always shown as plain text."""
 
 import html
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QBoxLayout,
+    QButtonGroup,
     QComboBox,
     QCompleter,
     QFileDialog,
@@ -17,6 +18,7 @@ from qtpy.QtWidgets import (
     QLabel,
     QLayout,
     QLineEdit,
+    QMessageBox,
     QProgressBar,
     QPushButton,
     QScrollArea,
@@ -28,18 +30,24 @@ from superqt import QCollapsible
 
 from napari_hcft.progress import Pace, Progress
 
+_ACCENT = "background: #0072B2; color: white;"
+
 
 def text(content: str = "", *, style: str = "") -> QLabel:
     label = QLabel(content, textFormat=Qt.TextFormat.PlainText, wordWrap=True)
-    label.setSizePolicy(
-        QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred
-    )  # Long names must not widen the dock.
+    # Long names must not widen the dock.
+    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     label.setStyleSheet(style)
     return label
 
 
 def heading(content: str = "") -> QLabel:
     return text(content, style="font-weight: 600;")
+
+
+def note(content: str = "") -> QLabel:
+    """Secondary text, in a grey that shows in both themes."""
+    return text(content, style="color: #8C929C;")
 
 
 def tip(content: str) -> str:
@@ -55,14 +63,26 @@ def button(title: str, hint: str, action: Callable[[], object], *, primary: bool
 
 
 def emphasise(button: QPushButton, primary: bool) -> None:
-    button.setStyleSheet(
-        "QPushButton:enabled { background: #0072B2; color: white; font-weight: 600; }" * primary
-    )
+    button.setStyleSheet(f"QPushButton:enabled {{ {_ACCENT} font-weight: 600; }}" if primary else "")
 
 
 def quick_round_button(action: Callable[[], object]) -> QPushButton:
     hint = "Learn new heatmaps from the chosen patches and your verdicts, in seconds"
     return button("Quick round", hint, action)
+
+
+def progress_bar() -> QProgressBar:
+    return QProgressBar(textVisible=False, maximumHeight=8, styleSheet=f"QProgressBar::chunk {{ {_ACCENT} }}")
+
+
+def confirm(parent: QWidget, title: str, question: str) -> bool:
+    """Ask, with No as the answer that Return and Esc give."""
+    yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
+    box = QMessageBox(QMessageBox.Icon.Question, title, question, yes | no, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setDefaultButton(no)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    return box.exec() == yes
 
 
 def swatch(colour: str) -> QIcon:
@@ -173,6 +193,30 @@ class Choice(QComboBox):
             self.setCurrentIndex(self._values.index(value))
 
 
+class Segments(QWidget):
+    """A row of buttons, of which one is down. `options` gives each one's title and its hint."""
+
+    chosen = Signal()
+
+    def __init__(self, options: Mapping[Any, str]) -> None:
+        super().__init__(styleSheet=f"QPushButton:checked {{ {_ACCENT} }}")
+        self.buttons = {value: button(str(value), hint, self.chosen.emit) for value, hint in options.items()}
+        group = QButtonGroup(self)
+        for each in self.buttons.values():
+            each.setCheckable(True)
+            group.addButton(each)
+        group.buttons()[0].setChecked(True)
+        self.setLayout(row(*self.buttons.values()))
+        self.layout().setSpacing(2)
+
+    @property
+    def value(self) -> Any:
+        return next(value for value, each in self.buttons.items() if each.isChecked())
+
+    def select(self, value: Any) -> None:
+        self.buttons[value].setChecked(True)
+
+
 class PathField(QWidget):
     """A path to type, paste or browse for. With `files`, a name filter, it is a file; otherwise a folder."""
 
@@ -213,11 +257,8 @@ class Meter(QWidget):
 
     def __init__(self) -> None:
         super().__init__(visible=False)
-        self.title, self._detail, self._bar = (
-            heading(),
-            text(),
-            QProgressBar(textVisible=False, maximumHeight=8),
-        )
+        self.title, self._detail = heading(), text()
+        self._bar = progress_bar()
         self._pace = Pace()
         self.setLayout(column(self.title, self._bar, self._detail))
 

@@ -14,6 +14,7 @@ from napari_hcft.errors import SlideError
 from napari_hcft.finding import study_at
 from napari_hcft.gui.layers import slide_layer
 from napari_hcft.slides import Slide, open_slide
+from napari_hcft.slides.opening import scenes_of
 
 _SAMPLE_SIDE = 2304
 
@@ -30,13 +31,16 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[Any]] | None:
         if target.is_dir() or target.suffix.lower() in (".tif", ".tiff"):
             return None  # These are often not slides, and another reader may know them.
         raise
-    return lambda _: _layers(slide)
+    scenes = scenes_of(target)
+    return lambda _: _layers(*map(open_slide, scenes)) if len(scenes) > 1 else _layers(slide)
 
 
-def _layers(slide: Slide) -> list[Any]:
+def _layers(slide: Slide, *others: Slide) -> list[Any]:
+    """A file's further scenes are hidden at first, since they would lie over the first."""
     if (viewer := napari.current_viewer()) and slide.mpp:
         viewer.canvas.overlays.scale_bar.visible = True
-    return [slide_layer(slide)]
+    hidden = [(data, options | {"visible": False}, kind) for data, options, kind in map(slide_layer, others)]
+    return [slide_layer(slide), *hidden]
 
 
 def _open_study(path: Path) -> list[Any]:

@@ -28,6 +28,10 @@ class Patch(NamedTuple):
     y: int
     span: int
 
+    @property
+    def square(self) -> tuple[int, int, int]:
+        return self.x, self.y, self.span
+
 
 Subject = Patch | Path
 """A patch, or a picture file."""

@@ -1,6 +1,7 @@
 """What the docks of one window share: the open study, the slide in view, and the running round."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,13 @@ from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
 from napari_hcft.gui.canvas import SLIDE, Canvas
 from napari_hcft.gui.layers import preload, slide_layer
+from napari_hcft.gui.navigator import Navigator
 from napari_hcft.gui.thumbnails import Thumbnails
+from napari_hcft.gui.timing import Timing
 from napari_hcft.slides import Slide
+from napari_hcft.workflow.rounds.planning import Goal
 from napari_hcft.workflow.snapshot import Snapshot
+from napari_hcft.workflow.status import Status
 from napari_hcft.workflow.study import Study
 
 _POLL_MILLISECONDS = 1500
@@ -29,6 +34,7 @@ class Workbench(QObject):
     """Follows `study_opened`, and anything that changes the folder, the command included."""
     slide_leaving = Signal()
     slide_changed = Signal()
+    slide_order_changed = Signal()
     round_wanted = Signal(int)
     """Asks for a round's heatmaps to be shown."""
     problem = Signal(str)
@@ -42,19 +48,31 @@ class Workbench(QObject):
         """The docks draw from this, and so never wait for the disk."""
         self.slide_id: str | None = None
         """None if the slide in view is not one of the study's."""
+        self.unsaved_settings: dict[str, Any] = {}
+        """What has been typed in the Rounds dock. It is saved when a round starts, from whichever dock."""
+        self.machines: dict[str, Any] = {}
+        """Where the Rounds dock says to run."""
+        self._slide_order: list[str] | None = None
         self.canvas = Canvas(viewer, self)
         self.thumbnails = Thumbnails(self)
         # Here rather than in their docks, so that closing a dock stops no work.
-        self.rounds, self.comparisons, self.exports = self._workers = Worker(self), Worker(self), Worker(self)
+        self.rounds, self.comparisons, self.exports = Worker(self), Worker(self), Worker(self)
+        self._workers = (self.rounds, self.comparisons, self.exports)
         self.background = Background(self)
         self.background.failed.connect(self.problem)
+        self.timing = Timing(self)
+        self.timing.failed.connect(self.problem)
         self.canvas.adopted.connect(self._on_adopted)
         for worker in self._workers:
+            worker.started.connect(self.timing.give_way)
             worker.ended.connect(self._on_job_ended)
         self._last_complaint = ""
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS, timeout=self._poll)
         self._timer.start()
         self.background.run(preload)
+        qt_viewer = window._qt_viewer  # napari has no public way to its canvas widget, or to its own docks.
+        self._panels = (qt_viewer.dockLayerControls, qt_viewer.dockLayerList)
+        self.navigator = Navigator(self, qt_viewer.canvas.native)
 
     @classmethod
     def of(cls, viewer: napari.Viewer) -> "Workbench":
@@ -63,15 +81,47 @@ class Workbench(QObject):
         return window.findChild(cls) or cls(viewer, window)
 
     def open_study(self, path: Path) -> None:
-        if any(worker.job for worker in self._workers):
+        if self.busy:
             self.problem.emit("Work is running. Cancel it, or let it finish, before opening a study.")
         else:
             self.background.run(partial(_read_study, path), self._on_opened)
 
-    def run_rounds(self, **options: Any) -> None:
-        """Start `Study.run` with these options."""
+    @property
+    def busy(self) -> bool:
+        return any(worker.job for worker in self._workers)
+
+    def measure_pace(self) -> None:
+        """Have `timing` survey the open study, unless other work would spoil it."""
+        if self.snapshot and not (self.busy or self.snapshot.status.running):
+            self.timing.measure(self.snapshot)
+
+    def toggle_panels(self) -> None:
+        """Show or hide napari's layer list and layer controls."""
+        shown = all(panel.isHidden() for panel in self._panels)
+        for panel in self._panels:
+            panel.setVisible(shown)
+
+    def run_rounds(self, goal: Goal) -> None:
+        """Start `Study.run` with what has been typed in the Rounds dock."""
         assert self.study
-        self.rounds.start(partial(self.study.run, **options), urgent=bool(options.get("quick")))
+        work = partial(_configure_and_run, self.study, self.unsaved_settings, **self.machines, **asdict(goal))
+        self.rounds.start(work, urgent=goal.quick)
+
+    def order_slides(self, names: list[str] | None) -> None:
+        """Give the order that next and previous follow. With None, it is the study's own."""
+        self._slide_order = names
+        self.slide_order_changed.emit()
+
+    def neighbouring_slide(self, step: int) -> str | None:
+        if not self.snapshot:
+            return None
+        order = list(self.snapshot.slides) if self._slide_order is None else self._slide_order
+        place = order.index(self.slide_id) + step if self.slide_id in order else 0
+        return order[place] if 0 <= place < len(order) else None
+
+    def step_slide(self, step: int) -> None:
+        if name := self.neighbouring_slide(step):
+            self.show_slide(name)
 
     def refresh(self) -> None:
         if known := self.snapshot:
@@ -124,7 +174,7 @@ class Workbench(QObject):
         self.background.forget("refresh")
         self.background.forget("slide")
         self.study, self.snapshot = opened
-        self.slide_id = None
+        self.slide_id = self._slide_order = None
         self.thumbnails.use(self.snapshot)
         self.canvas.empty()
         self.slide_changed.emit()
@@ -150,6 +200,11 @@ class Workbench(QObject):
         if self.snapshot and slide:
             self.slide_id = self.snapshot.slide_at(slide.path)
         self.slide_changed.emit()
+
+
+def _configure_and_run(study: Study, changes: dict[str, Any], **options: Any) -> Status:
+    study.configure(**changes)
+    return study.run(**options)
 
 
 def _read_study(path: Path) -> tuple[Study, Snapshot]:

@@ -13,10 +13,11 @@ from napari_hcft.gui.outlines import SHAPES_KEY, Saveable
 
 
 def write_tiff(path: str, data: np.ndarray, attributes: dict[str, Any]) -> list[str]:
-    if SHAPES_KEY not in attributes["metadata"]:  # napari may offer us any image that is saved as .tif.
+    saveable: Saveable | None = attributes["metadata"].get(SHAPES_KEY)
+    if not saveable or saveable.cells is None:  # napari may offer us any image that is saved as .tif.
         written = napari_write_image(path, data, attributes)
         return [written] if written else []
-    write_scaled_tiff(Path(path), data, attributes["scale"][-1])
+    write_scaled_tiff(Path(path), saveable.cells, saveable.cell_microns)
     return [path]
 
 

@@ -1,36 +1,26 @@
-from collections.abc import Iterator
+"""The Heatmaps dock."""
+
 from pathlib import Path
 
 import napari
 import numpy as np
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QSlider
+from qtpy.QtWidgets import QFileDialog, QLabel
 
-from napari_hcft import ScoredSlide
-from napari_hcft.exchange.colours import heat_colours, label_colour
-from napari_hcft.exchange.geojson import Shape, tile
+from napari_hcft.exchange.colours import label_colour
+from napari_hcft.exchange.geojson import Shape
 from napari_hcft.execution.jobs import Ended
-from napari_hcft.gui.canvas import ANNOTATIONS, HEATMAP
+from napari_hcft.gui.canvas import ANNOTATIONS
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery, Tile
 from napari_hcft.gui.heatmaps.bars import ProbabilityBars
+from napari_hcft.gui.heatmaps.controls import KINDS, MapControls
+from napari_hcft.gui.heatmaps.maps import class_maps, top_tiles
 from napari_hcft.gui.heatmaps.source import ScoreSource
 from napari_hcft.gui.outlines import Outlines, outlines_of
-from napari_hcft.gui.parts import Choice, Meter, button, column, form, heading, panel, row, text, tip
+from napari_hcft.gui.overlay import Overlay, draw_overlay
+from napari_hcft.gui.parts import Choice, Meter, button, column, heading, note, panel, row
 from napari_hcft.gui.pixel_size import PixelSizeBox
-from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap
-from napari_hcft.settings import Task
-
-_TOP_PATCHES = 40
-_KINDS = {
-    Heatmap.PROBABILITY: ("Class probability", "What the slide classifier makes of each patch alone."),
-    Heatmap.ATTENTION: ("Attention", "Where the model looked. Every slide has hot spots, normal ones too."),
-    Heatmap.PATCH_CLASSIFIER: (
-        "Patch classifier",
-        "Learnt from the round's clean patches and your verdicts.",
-    ),
-}
 
 
 class HeatmapsDock(Dock):
@@ -42,10 +32,7 @@ class HeatmapsDock(Dock):
         self._other_model: int | Path | None = None
         self._models_seen: object = None
         self._wants_live = False
-        self._kind_chosen: Heatmap | None = None
-        self._cells: np.ndarray = np.empty((0, 0))
-        self._cell = 1.0
-        self._top: list[Patch] = []
+        self._top: list[Tile] = []
         self.source = ScoreSource(self, self.bench, self.background)
         self._create_controls()
         self._connect()
@@ -59,41 +46,24 @@ class HeatmapsDock(Dock):
         )
         self.title, self.bars, self._meter = heading(), ProbabilityBars(), Meter()
         self.mpp = PixelSizeBox(value=0.5, suffix=" µm per pixel")
-        self._mpp_row = panel(
-            row(
-                QLabel("This file gives no scale:"),
-                self.mpp,
-                button("Use", "Compute with this pixel size", self._compute),
-            )
-        )
-        self.kind, self.shown_class = Choice("What the colours mean"), Choice("The class whose map to show")
-        self._meaning, self.readout, self._threshold_text = text(), text(), QLabel(minimumWidth=34)
-        self.threshold = QSlider(
-            Qt.Orientation.Horizontal, maximum=100, toolTip=tip("Hide the patches below this value")
-        )
-        self.outlines = QCheckBox("Outline the annotations", checked=True)
+        use_mpp = button("Use", "Compute with this pixel size", self._compute)
+        self._mpp_row = panel(row(QLabel("This file gives no scale:"), self.mpp, use_mpp))
+        self.controls, self.readout = MapControls(self.bench.canvas), note()
+        self.readout.setWordWrap(False)
         self.top_patches = Gallery(self.bench.thumbnails, 104)
-        controls = form(
-            {"Map": row(self.kind, self.shown_class), "Hide below": row(self.threshold, self._threshold_text)}
+        layout = column(
+            self.title,
+            self.bars,
+            self._meter,
+            self._mpp_row,
+            self.controls,
+            self.readout,
+            heading("Top patches"),
+            self.top_patches,
         )
-        self._page = self.add_page(
-            column(
-                *(
-                    self.title,
-                    self.bars,
-                    self._meter,
-                    self._mpp_row,
-                    controls,
-                    self._meaning,
-                    self.outlines,
-                    self.readout,
-                ),
-                *(heading("Top patches"), self.top_patches),
-            )
-        )
-        models = row(
-            self.model, self.flip_button, button("Model file…", "Use a model.safetensors file", self._browse)
-        )
+        self._page = self.add_page(layout)
+        browse = button("Model file…", "Use a model.safetensors file", self._browse)
+        models = row(self.model, self.flip_button, browse)
         models.setStretch(0, 1)
         self.layout().insertLayout(1, models)
 
@@ -108,10 +78,8 @@ class HeatmapsDock(Dock):
         self.source.progressed.connect(self._meter.advance)
         self.source.worker.ended.connect(self._on_live_ended)
         self.model.chosen.connect(self._on_model_chosen)
-        self.kind.chosen.connect(self._on_kind_chosen)
-        for signal in (self.shown_class.chosen, self.threshold.valueChanged):
-            signal.connect(self._draw)
-        self.outlines.toggled.connect(self._load_outlines)
+        self.controls.changed.connect(self._draw)
+        self.controls.annotations.toggled.connect(self._load_outlines)
         self.top_patches.visited.connect(self._fly_to)
 
     def use_model_file(self, path: Path) -> None:
@@ -124,7 +92,10 @@ class HeatmapsDock(Dock):
         self._on_model_chosen()
 
     def on_drop(self, path: Path) -> None:
-        (self.use_model_file if path.suffix == ".safetensors" else super().on_drop)(path)
+        if path.suffix == ".safetensors":
+            self.use_model_file(path)
+        else:
+            super().on_drop(path)
 
     def on_visibility(self) -> None:
         if self.in_front and self._wants_live:
@@ -138,16 +109,25 @@ class HeatmapsDock(Dock):
         status = self.bench.snapshot and self.bench.snapshot.status
         options: dict[str, int | Path] = {}
         for made in status.rounds if status else ():
-            best = made.round == self.snapshot.status.best_round
-            notes = ", quick" * made.record.quick + ", best" * best + ", outdated" * bool(made.outdated)
-            options[f"Round {made.round}{notes}"] = made.round
+            if made.damaged:
+                continue
+            title = f"Round {made.round}"
+            if made.record.quick:
+                title += ", quick"
+            if made.round == self.snapshot.status.best_round:
+                title += ", best"
+            if made.outdated:
+                title += ", outdated"
+            options[title] = made.round
         self.model.offer(options | {str(path): path for path in self._files})
         if status and not self._chosen_by_user:
             self.model.select(status.best_round)
         self.flip_button.setEnabled(self.model.count() > 1)
 
     def _on_study_opened(self) -> None:
-        self._chosen_by_user, self._shown_model, self._other_model = False, None, None
+        self._chosen_by_user = False
+        self._shown_model = self._other_model = None
+        self.controls.release_kind()
 
     def _on_study_changed(self) -> None:
         self._offer_models()
@@ -162,11 +142,8 @@ class HeatmapsDock(Dock):
         self.dismiss_problem()
         self._load()
 
-    def _on_kind_chosen(self) -> None:
-        self._kind_chosen = self.kind.value
-        self._draw()
-
     def _flip(self) -> None:
+        self.controls.hold_kind()
         here = self.model.currentIndex()
         self.model.setCurrentIndex(0 if here else 1)
         if self._other_model is not None:
@@ -181,11 +158,11 @@ class HeatmapsDock(Dock):
         self._meter.hide()
         self.readout.clear()
         self.source.forget()
-        self._cells = np.empty((0, 0))
+        self.background.forget("draw")
         self.top_patches.fill(0, None)
         self._load_outlines()
         if chosen is None:
-            self.bench.canvas.clear(HEATMAP)
+            self.bench.canvas.clear_heatmap()
             self.show_hint("There is no model yet.\n\nRun round 0 in the Rounds dock, or open a model file.")
         elif not self.bench.canvas.slide:
             self.show_hint("Click a slide in the Study dock, or open any slide with File > Open.")
@@ -193,7 +170,9 @@ class HeatmapsDock(Dock):
             self.source.load(chosen)
 
     def _load_outlines(self) -> None:
-        if not (self.bench.snapshot and (name := self.bench.slide_id) and self.outlines.isChecked()):
+        if not (
+            self.bench.snapshot and (name := self.bench.slide_id) and self.controls.annotations.isChecked()
+        ):
             self.background.forget("outlines")
             self.bench.canvas.clear(ANNOTATIONS)
             return
@@ -201,16 +180,13 @@ class HeatmapsDock(Dock):
         task = snapshot.settings.task
 
         def read() -> Outlines | None:
-            outlines = snapshot.outlines(name)
-            # With one kind of lesion its colour would be lost on its own heatmap.
-            colour = (lambda c: label_colour(task, c)) if len(task.lesions) > 1 else (lambda c: "#000000")
-            return outlines_of(
-                [
-                    Shape(area, task.classes[c], colour(c), "annotation")
-                    for c, area in outlines.items()
-                    if area
-                ]
-            )
+            shapes = []
+            for lesion, area in snapshot.outlines(name).items():
+                # With one kind of lesion its colour would be lost on its own heatmap.
+                colour = label_colour(task, lesion) if len(task.lesions) > 1 else "#000000"
+                if area:
+                    shapes.append(Shape(area, task.classes[lesion], colour, "annotation"))
+            return outlines_of(shapes)
 
         self.background.run(
             read, lambda shapes: self.bench.canvas.show_outlines(ANNOTATIONS, shapes), topic="outlines"
@@ -224,7 +200,7 @@ class HeatmapsDock(Dock):
 
     def _on_failed(self) -> None:
         if not (self.source.result or self.background.awaits("scores")):
-            self.bench.canvas.clear(HEATMAP)
+            self.bench.canvas.clear_heatmap()
             self.show_hint("This model has no heatmap to show.")
 
     def _on_live_ended(self, ended: Ended) -> None:
@@ -245,55 +221,50 @@ class HeatmapsDock(Dock):
         self.bars.show_probabilities(
             task, scored.scores.slide_probability if scored and result.whole else None
         )
-        self.shown_class.offer({task.classes[c]: c for c in [*task.lesions, *range(task.lesions.start)]})
+        self.controls.offer_classes(task)
         if scored:
             kinds = [kind for kind in scored.scores.heatmaps if result.whole or kind != Heatmap.ATTENTION]
-            self.kind.offer({_KINDS[kind][0]: kind for kind in kinds})
-            self.kind.select(self._kind_chosen if self._kind_chosen in kinds else kinds[0])
+            self.controls.offer_kinds(kinds)
         elif slide.mpp:
             self._wants_live = True
             self.on_visibility()
         self._draw()
 
     def _draw(self) -> None:
-        threshold = self.threshold.value() / 100
-        self._threshold_text.setText(f"{threshold:.2f}")
-        if not (result := self.source.result) or not result.scored:
-            self._cells = np.empty((0, 0))
+        result, slide, controls = self.source.result, self.bench.canvas.slide, self.controls
+        if not (result and result.scored and slide):
+            self.background.forget("draw")
             self.top_patches.fill(0, None)
-            self.bench.canvas.clear(HEATMAP)
+            self.bench.canvas.clear_heatmap()
             return
-        task, scored, kind, shown = result.task, result.scored, self.kind.value, self.shown_class.value
-        values = scored.scores.heatmap(shown, kind)
-        self._cells, self._cell = scored.grid.raster(values), scored.grid.cell
-        self._meaning.setText(_KINDS[kind][1])
-        name = f"{task.classes[shown]}: {_KINDS[kind][0].lower()}"
-        colours = heat_colours(task, shown, kind)
-        cells = np.where(self._cells >= threshold, self._cells, np.nan)
-        self.bench.canvas.show_heatmap(
-            cells, self._cell, colours, name, lambda: _tiles(task, scored, shown, kind, threshold)
-        )
-        best = np.argsort(-values, kind="stable")[:_TOP_PATCHES]
-        assert self.bench.canvas.slide
-        owner = self.bench.slide_id or str(self.bench.canvas.slide.path)
-        self._top = top = [Patch(owner, x, y, scored.grid.span) for x, y in scored.grid.coords[best].tolist()]
-        colour = label_colour(task, shown)
-        self.top_patches.fill(
-            len(top), lambda i: Tile(top[i], colour, "Click to go there", f"{values[best[i]]:.2f}")
-        )
+        task, grid, scores = result.task, result.scored.grid, result.scored.scores
+        kind, shown_class = controls.kind.value, controls.shown_class.value
+        style, threshold = controls.look.value, controls.threshold.value() / 100
+        owner = self.bench.slide_id or str(slide.path)
+
+        def draw() -> tuple[Overlay, list[Tile]]:
+            maps = class_maps(task, scores, shown_class, kind)
+            title = f"{KINDS[kind][0]}: {maps[0].name}" if len(maps) == 1 else KINDS[kind][0]
+            return draw_overlay(slide, grid, maps, title, style, threshold), top_tiles(owner, grid, maps)
+
+        self.background.run(draw, self._on_drawn, topic="draw")
+
+    def _on_drawn(self, drawn: tuple[Overlay, list[Tile]]) -> None:
+        overlay, top = drawn
+        self.bench.canvas.show_heatmap(overlay)
+        if top != self._top or not self.top_patches.length:
+            self._top = top
+            self.top_patches.fill(len(top), top.__getitem__)
 
     def _fly_to(self, position: int) -> None:
-        self.bench.canvas.mark(*self._top[position][1:], fly=True)
+        self.bench.canvas.focus(self._top[position].patch.square)
 
     def _on_hover(self, x: float, y: float) -> None:
-        line, place = int(y // self._cell), int(x // self._cell)
-        inside = 0 <= line < self._cells.shape[0] and 0 <= place < self._cells.shape[1]
-        value = self._cells[line, place] if inside else np.nan
-        self.readout.setText("Under the cursor: " + ("no patch" if np.isnan(value) else f"{value:.3f}"))
-
-
-def _tiles(task: Task, scored: ScoredSlide, shown: int, kind: Heatmap, threshold: float) -> Iterator[Shape]:
-    values, name = scored.scores.heatmap(shown, kind), task.classes[shown]
-    for (x, y), value in zip(scored.grid.coords.tolist(), values, strict=True):
-        if value >= threshold:
-            yield tile(x, y, scored.grid.span, name, label_colour(task, shown), {f"{name} {kind}": value})
+        if not (self.in_front and (overlay := self.bench.canvas.overlay)):
+            return
+        values = overlay.values_at(x, y)
+        if np.isnan(values).any():
+            self.readout.setText("Under the pointer: not scored")
+        else:
+            scores = (f"{each.name} {value:.3f}" for each, value in zip(overlay.maps, values, strict=True))
+            self.readout.setText(f"Under the pointer: {', '.join(scores)}")

@@ -78,9 +78,11 @@ class ScoreSource(QObject):
         self._redraw.stop()
         self.result, self._pieces = replace(self.result, scored=None, whole=False), []
         if snapshot and name:
-            work = partial(snapshot.score_live, self.result.model, name, canvas.centre)
+            work = partial(snapshot.score_live, self.result.model, name, canvas.camera.centre)
         else:
-            work = partial(score_live, LiveRequest(self.result.model, canvas.slide.path, mpp, canvas.centre))
+            work = partial(
+                score_live, LiveRequest(self.result.model, canvas.slide.path, mpp, canvas.camera.centre)
+            )
         self.worker.start(work)
 
     def forget(self) -> None:
@@ -99,7 +101,7 @@ class ScoreSource(QObject):
             return
         self._pieces.append(message)
         if self.worker.job:
-            self.worker.job.tell(self._bench.canvas.centre)
+            self.worker.job.tell(self._bench.canvas.camera.centre)
         if not self._redraw.isActive():
             self._redraw.start()
 

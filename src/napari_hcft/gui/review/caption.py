@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
 from napari_hcft.gui.parts import column, heading, text
@@ -17,6 +18,7 @@ class Caption(QWidget):
         self.headline, self.explanation = heading(), text()
         self.headline.setWordWrap(False)
         self.explanation.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 6)
+        self.explanation.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.setLayout(column(self.headline, self.explanation))
 
     def say(self, headline: str, explanation: str = "") -> None:

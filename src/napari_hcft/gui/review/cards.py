@@ -1,24 +1,27 @@
-"""A clustering as a row of cards: typical patches, size and mix of labels."""
+"""A clustering as a grid of cards: typical patches, size and mix of labels."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QRectF, QSize, Qt, Signal
-from qtpy.QtGui import QColor, QPainter, QPen
-from qtpy.QtWidgets import QListView, QStyledItemDelegate, QStyleOptionViewItem
+from qtpy.QtGui import QColor, QPainter, QResizeEvent
+from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from napari_hcft.exchange.colours import label_colour
-from napari_hcft.gui.gallery import draw_thumbnail
+from napari_hcft.gui.gallery import draw_label, draw_thumbnail
 from napari_hcft.gui.parts import tip
-from napari_hcft.gui.review.words import place_of
+from napari_hcft.gui.review.words import place_of, short_label
 from napari_hcft.gui.thumbnails import Patch, Thumbnails
 from napari_hcft.mining.clusters import NOBODY, Clustering
 from napari_hcft.settings import Task
 
-_PICTURE, _PAD, _LINE = 44, 5, 16
-CARD = QSize(2 * _PICTURE + 2 + 2 * _PAD + 4, 2 * _PICTURE + 2 * _LINE + 3 * _PAD + 12)
+_PAD, _LINE, _MIX = 4, 15, 4
+_FOOTER = _MIX + 2 * _LINE
+_NARROWEST = 78
+_SCROLL_BAR = 18
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,13 @@ class Card:
 
 
 def cards_of(patches: pd.DataFrame, clustering: Clustering, which: str, task: Task) -> list[Card]:
-    """`which` is "first" or "second". Those richest in lesion come first, since they most need a look."""
+    """`which` is "first" or "second". Those rich in positives come first, then in hard negatives."""
     cards = []
     members_of = patches.groupby(f"{which}_cluster").indices
     distances, labels = patches[f"{which}_distance"].to_numpy(), patches["label"].to_numpy()
-    lesion = patches["model_label"].isin(task.lesions).to_numpy()
-    for cluster in sorted(members_of.keys() - {NOBODY}, key=lambda c: (-lesion[members_of[c]].mean(), c)):
+    model_labels = patches["model_label"].to_numpy()
+    interest = np.isin(model_labels, task.lesions) + 0.5 * (model_labels >= len(task.classes))
+    for cluster in sorted(members_of.keys() - {NOBODY}, key=lambda c: (-interest[members_of[c]].mean(), c)):
         members, owner = members_of[cluster], int(clustering.owners[cluster])
         typical = patches.iloc[members[np.argsort(distances[members])[:4]]]
         present, counts = (array.tolist() for array in np.unique(labels[members], return_counts=True))
@@ -52,7 +56,7 @@ def cards_of(patches: pd.DataFrame, clustering: Clustering, which: str, task: Ta
         cards.append(
             Card(
                 int(cluster),
-                _title(commonest, task),
+                short_label(task, commonest),
                 label_colour(task, commonest),
                 len(members),
                 [place_of(patch) for patch in typical[["slide", "x", "y", "span"]].itertuples()],
@@ -62,13 +66,6 @@ def cards_of(patches: pd.DataFrame, clustering: Clustering, which: str, task: Ta
             )
         )
     return cards
-
-
-def _title(label: int, task: Task) -> str:
-    """A look-alike's whole name does not fit."""
-    if label < len(task.classes) or task.background:
-        return task.label_name(label)
-    return "look-alike" if len(task.lesions) == 1 else f"like {task.classes[task.class_of(label)]}"
 
 
 class _Cards(QAbstractListModel):
@@ -82,56 +79,55 @@ class _Cards(QAbstractListModel):
 
 
 class _Painter(QStyledItemDelegate):
-    def __init__(self, strip: "CardStrip", thumbnails: Thumbnails) -> None:
-        super().__init__(strip)
+    def __init__(self, grid: "CardGrid", thumbnails: Thumbnails) -> None:
+        super().__init__(grid)
         self._thumbnails = thumbnails
 
     def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
-        return CARD
+        return self.parent().gridSize()
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
-        card, ink = index.model().cards[index.row()], option.palette.text().color()
-        frame = option.rect.adjusted(2, 2, -2, -2)
+        card = index.model().cards[index.row()]
         painter.save()
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(QPen(ink, 2) if card.cluster == self.parent().chosen else Qt.PenStyle.NoPen)
-        painter.setBrush(QColor(128, 128, 128, 45))
-        painter.drawRoundedRect(frame, 5, 5)
-        left, top, width = frame.left() + _PAD, frame.top() + _PAD, 2 * _PICTURE + 2
+        if option.state & QStyle.StateFlag.State_MouseOver:
+            painter.fillRect(option.rect, QColor(128, 128, 128, 90))
+        inside = option.rect.adjusted(_PAD, _PAD, -_PAD, -_PAD)
+        left, width, side = inside.left(), inside.width(), inside.width() // 2
         for number, patch in enumerate(card.typical):
-            box = QRect(
-                left + number % 2 * (_PICTURE + 2), top + number // 2 * (_PICTURE + 2), _PICTURE, _PICTURE
-            )
+            line, place = divmod(number, 2)
+            box = QRect(left + place * (width - side + 1), inside.top() + line * side, side - 1, side - 1)
             draw_thumbnail(painter, box, self._thumbnails, patch)
-        top += width + 3
+        top = inside.top() + 2 * side
+        draw_label(painter, QRect(left, top, width, _LINE), card.title, card.colour)
         start = float(left)
         for colour, count in card.mix:
-            painter.fillRect(QRectF(start, top, width * count / card.size, 5), QColor(colour))
-            start += width * count / card.size
-        top += 8
-        painter.fillRect(QRect(left, top + 3, 9, 9), QColor(card.colour))
-        painter.setPen(ink)
-        title = painter.fontMetrics().elidedText(card.title, Qt.TextElideMode.ElideRight, width - 13)
-        painter.drawText(QRect(left + 13, top, width, _LINE), Qt.AlignmentFlag.AlignVCenter, title)
-        painter.setOpacity(0.7)
-        line = QRect(left, top + _LINE, width, _LINE)
-        painter.drawText(line, Qt.AlignmentFlag.AlignVCenter, f"#{card.cluster + 1}")
-        painter.drawText(line, Qt.AlignmentFlag.AlignVCenter | Qt.AlignmentFlag.AlignRight, f"{card.size:,}")
+            share = width * count / card.size
+            painter.fillRect(QRectF(start, top + _LINE + 1, share, _MIX), QColor(colour))
+            start += share
+        font = painter.font()
+        font.setPixelSize(11)
+        painter.setFont(font)
+        painter.setPen(option.palette.text().color())
+        line_box = QRect(left, top + _LINE + _MIX + 1, width, _LINE)
+        painter.drawText(line_box, Qt.AlignmentFlag.AlignLeft, f"#{card.cluster + 1}")
+        painter.drawText(line_box, Qt.AlignmentFlag.AlignRight, f"{card.size:,}")
         painter.restore()
 
 
-class CardStrip(QListView):
-    toggled = Signal()
+class CardGrid(QListView):
+    """The cards are as large as they can be with all of them in view. Only very many need scrolling."""
+
+    chosen = Signal(int)
 
     def __init__(self, thumbnails: Thumbnails) -> None:
-        super().__init__(flow=QListView.Flow.LeftToRight, uniformItemSizes=True)
-        self.chosen: int | None = None
+        super().__init__(flow=QListView.Flow.LeftToRight, isWrapping=True, mouseTracking=True)
         self._cards = _Cards(self)
         self.setModel(self._cards)
         self.setItemDelegate(_Painter(self, thumbnails))
+        self.setResizeMode(QListView.ResizeMode.Adjust)
         self.setSelectionMode(QListView.SelectionMode.NoSelection)
-        self.setHorizontalScrollMode(QListView.ScrollMode.ScrollPerPixel)
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setStyleSheet("QListView { border: none; background: transparent; }")
         thumbnails.arrived.connect(self.viewport().update)
         self.clicked.connect(self._on_clicked)
@@ -141,15 +137,23 @@ class CardStrip(QListView):
         return self._cards.cards
 
     def fill(self, cards: list[Card]) -> None:
-        scrolled = self.horizontalScrollBar().value()
         self._cards.beginResetModel()
-        self.chosen = self.chosen if any(card.cluster == self.chosen for card in cards) else None
         self._cards.cards = tuple(cards)
         self._cards.endResetModel()
-        self.horizontalScrollBar().setValue(scrolled)
+        self._size_cards()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._size_cards()
+
+    def _size_cards(self) -> None:
+        room = self.width() - _SCROLL_BAR
+        for across in range(3, max(3, room // _NARROWEST) + 1):
+            size = QSize(room // across, room // across + _FOOTER)
+            if math.ceil(len(self.cards) / across) * size.height() <= self.height():
+                break
+        if size != self.gridSize():
+            self.setGridSize(size)
 
     def _on_clicked(self, index: QModelIndex) -> None:
-        cluster = self.cards[index.row()].cluster
-        self.chosen = None if cluster == self.chosen else cluster
-        self.viewport().update()
-        self.toggled.emit()
+        self.chosen.emit(self.cards[index.row()].cluster)

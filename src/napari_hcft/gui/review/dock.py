@@ -1,121 +1,119 @@
-from functools import lru_cache, partial
+"""The Review dock."""
+
+from functools import partial
 from typing import Any
 
 import napari
-import numpy as np
 import pandas as pd
-import shapely
-from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft import Verdict
-from napari_hcft.exchange.patches import patch_shapes
-from napari_hcft.gui.canvas import MARKER, PATCHES
 from napari_hcft.gui.dock import Dock
-from napari_hcft.gui.gallery import Gallery
-from napari_hcft.gui.outlines import Outlines, trace
-from napari_hcft.gui.parts import (
-    Choice,
-    button,
-    column,
-    heading,
-    panel,
-    row,
-    tip,
-)
-from napari_hcft.gui.review import words
-from napari_hcft.gui.review.browser import Browser
+from napari_hcft.gui.keys import Keys
+from napari_hcft.gui.parts import Choice, button, column, confirm, heading, panel, row
+from napari_hcft.gui.review.browser import Browser, Tab
 from napari_hcft.gui.review.caption import Caption
 from napari_hcft.gui.review.judging import Judging
+from napari_hcft.gui.review.on_slide import OnSlide
+from napari_hcft.gui.review.queue import Queue, row_of
 from napari_hcft.gui.review.quick_round import QuickRound
-from napari_hcft.gui.review.verdict_bar import VerdictBar, bind
-from napari_hcft.workflow.review.review import Review
+from napari_hcft.gui.review.verdict_bar import VerdictBar
+from napari_hcft.gui.review.words import place_of
+from napari_hcft.workflow.review.review import BULK_ABOVE, Review
 
-# A verdict on more patches than fit on a screen cannot have come from looking at each.
-_MOST_SEEN_AT_ONCE = 40
+_SUGGESTED_AT_ONCE = 40
+_PICKED = "Patches picked on the slide"
 _NO_SELECTION = (
     "Nothing to review yet.\n\nStart round 1 in the Rounds dock with “Stop for review” ticked. "
     "The patches that it chooses will appear here."
 )
 
 
-class ReviewDock(Dock):
-    """The gallery keeps its patches, in their order, until a filter changes: none jumps away when judged."""
+def _suggest(review: Review, count: int) -> pd.DataFrame:
+    open_questions = review.patches.query("split == 'train' and source == 'model'")
+    return open_questions.sort_values("doubt", ascending=False, kind="stable").head(count)
 
+
+class ReviewDock(Dock):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
         self.review: Review | None = None
         self.patches = pd.DataFrame()
-        self.shown = pd.DataFrame()
         self._loaded: object = None
+        self._suggested = pd.DataFrame()
+        self._search: str | None = None
+        """The title of the patches that were found or picked, while they take the place of the round's."""
         self._left_at: Any = None
+        self._keys = Keys(self, self.bench.window, enabled=False)
         self._create_controls()
         self._connect()
         self.follow_study(self.bench.study_changed, self._on_study_changed)
 
     def _create_controls(self) -> None:
         self.round = Choice("The round whose patches to review. Verdicts count in every later round.")
-        self.judging = Judging(self)
-        self.browser = Browser(self.bench.thumbnails)
+        self.judging, self.on_slide, self.quick = Judging(self), OnSlide(self), QuickRound(self)
+        self.browser, self.gallery = Browser(self.bench.thumbnails), Queue(self.bench.thumbnails)
+        self.caption, self.verdicts = Caption(), VerdictBar(self.bench.window)
         self._search_title = heading()
-        self.back_button = button("Back", "Return to the round's patches (Esc)", self._back)
-        self._search_bar = panel(row(self._search_title, self.back_button))
-        self._search_bar.layout().setStretch(0, 1)
-        self.gallery = Gallery(self.bench.thumbnails, 100)
-        self.caption = Caption()
-        self.verdicts = VerdictBar(self)
+        self.back_button = button("◀ Back", "Return to where you were (Esc)", self._back)
+        self._search_bar = panel(row(self.back_button, self._search_title))
+        self._search_bar.layout().setStretch(1, 1)
         self.similar_button = button(
             "Find similar  [G]", "Search the whole cohort for patches like this one", self._find_similar
         )
-        self.follow = QCheckBox(
-            "Follow", checked=True, toolTip=tip("Show each patch in its place as you come to it")
-        )
-        self.quick = QuickRound(self)
+        progress = row(self.gallery.progress, self.gallery.progress_text, self.browser.unreviewed_only)
+        self._judging_area = panel(column(self.gallery, progress, self.caption, self.verdicts))
         top = row(self.round, self.judging)
         top.setStretch(0, 2)
         top.setStretch(1, 5)
-        bottom = row(self.follow, None, self.similar_button, self.quick.button)
+        bottom = row(
+            self.on_slide.follow, self.on_slide.outline_all, None, self.similar_button, self.quick.button
+        )
         layout = column(
             top,
             self.browser,
             self._search_bar,
-            self.gallery,
-            self.caption,
-            self.verdicts,
+            self._judging_area,
             bottom,
             self.quick.meter,
             self.quick.result,
         )
-        layout.setStretch(3, 1)
+        layout.setStretchFactor(self._judging_area, 1)
         self._page = self.add_page(layout)
 
     def _connect(self) -> None:
-        self.bench.slide_changed.connect(self._outline)
-        self.bench.canvas.clicked.connect(self._on_slide_clicked)
         self.round.chosen.connect(self._load)
         self.browser.changed.connect(self._browse)
-        self.gallery.visited.connect(self._follow)
-        self.gallery.doubleClicked.connect(self._go_to_current)
+        self.gallery.visited.connect(self.on_slide.follow_patch)
+        self.gallery.doubleClicked.connect(self.on_slide.go_to_patch)
         self.gallery.selection_changed.connect(self._describe)
+        self.on_slide.picked.connect(self._pick)
+        self.on_slide.left.connect(self.gallery.clearSelection)
         self.verdicts.judged.connect(self._judge)
         self.judging.changed.connect(self._redraw)
-        self.judging.passed.connect(partial(self._move_to, step=1))
+        self.judging.passed.connect(self._move_on)
         self.judging.returned.connect(self._move_to)
-        for keys, action in (
-            ("G", self._find_similar),
-            ("Esc", self._back),
-            ("Return", self._go_to_current),
-        ):
-            bind(self, keys, action)
+        self._keys.bind("G", self._find_similar)
+        self._keys.bind("Esc", self._back)
+        self._keys.bind("Return", self.on_slide.go_to_patch)
+        self._keys.bind("Ctrl+Z", self.judging.undo)
+        self._keys.bind("Ctrl+Shift+Z", self.judging.redo)
+        self._keys.bind("Right", partial(self.gallery.step, 1), repeats=True)
+        self._keys.bind("Left", partial(self.gallery.step, -1), repeats=True)
 
     def on_visibility(self) -> None:
         if self.in_front and self.bench.snapshot:
             self._load()
             self.gallery.setFocus()
-        self._show_on_slide()
+        self._activate()
 
-    def _show_on_slide(self) -> None:
-        self.bench.canvas.mute_heatmap(self.in_front and self.review is not None)
-        self._outline()
+    def on_close(self) -> None:
+        self.on_slide.activate(False)
+
+    def _activate(self) -> None:
+        active = self.in_front and self.review is not None
+        self._keys.enable(active)
+        self.verdicts.keys.enable(active)
+        self.on_slide.activate(active)
 
     def _on_study_changed(self) -> None:
         selections, known = self.snapshot.selections, self.round.count()
@@ -127,177 +125,183 @@ class ReviewDock(Dock):
             self._load()
 
     def _load(self) -> None:
-        snapshot, number = self.snapshot, self.round.value
+        snapshot, study, number = self.snapshot, self.study, self.round.value
         subject = (snapshot.path, number, snapshot.selections.get(number), snapshot.slides)
         if subject == self._loaded:
             return
         self._loaded, self.review = subject, None
         self.judging.start(None)
-        for topic in ("load", "search", "redraw"):
+        for topic in ("load", "search", "suggest", "redraw"):
             self.background.forget(topic)
-        self._show_on_slide()
+        self.on_slide.show_patch(None)
+        self._activate()
         self.show_hint(_NO_SELECTION if number is None else "Loading the patches…")
-        if number is not None:
-            self.background.run(partial(self.study.review, number), self._on_loaded, topic="load")
 
-    def _on_loaded(self, review: Review) -> None:
+        def read() -> tuple[Review, pd.DataFrame]:
+            review = study.review(number)
+            return review, _suggest(review, _SUGGESTED_AT_ONCE)
+
+        if number is not None:
+            self.background.run(read, self._on_loaded, topic="load")
+
+    def _on_loaded(self, loaded: tuple[Review, pd.DataFrame]) -> None:
+        review, self._suggested = loaded
         self.review, self.patches = review, review.patches
         self.judging.start(review)
+        self.judging.show_tally(self.patches)
         self.verdicts.offer(review.task)
         self.browser.start(review)
+        self.on_slide.show_patches(self.patches, review.task)
         self.show_page(self._page)
         self._show_matching()
-        self.judging.show_tally(self.patches)
         self.on_visibility()
 
     def _browse(self) -> None:
         self._show_matching()
-        self._follow()
+        self.on_slide.follow_patch()
 
     def _back(self) -> None:
         self.background.forget("search")
-        if self._search_bar.isVisible():
-            self._show_matching()
-            if self._left_at is not None:
-                self._move_to(self._left_at)
+        if not self._search:
+            self.browser.leave_cluster()
+            return
+        self._show_matching()
+        if self._left_at is not None and (position := row_of(self._left_at, self.gallery.patches)):
+            self.gallery.go_to(position)
+        self.on_slide.follow_patch()
 
     def _show_matching(self) -> None:
-        if self.review:
-            self.background.forget("search")
-            self._search_bar.hide()
+        self.background.forget("search")
+        if self.browser.tab == Tab.SUGGESTED:
+            self._fill(self._suggested)
+            if len(unreviewed := self.gallery.unreviewed):
+                self.gallery.go_to(unreviewed[0])
+        else:
             self._fill(self.patches.iloc[self.browser.matching()])
 
-    def _fill(self, shown: pd.DataFrame) -> None:
-        self._keep(shown)
-        self.bench.canvas.clear(MARKER)
-        self.gallery.fill(len(shown), lambda position: self._tile(position))
-        self.gallery.go_to(0)
-        self.gallery.setFocus()
-        self._describe()
-
-    def _keep(self, shown: pd.DataFrame) -> None:
+    def _fill(self, shown: pd.DataFrame, search: str | None = None, position: int = 0) -> None:
         assert self.review
-        self.shown, task = shown, self.review.task
-        self._tile = lru_cache(512)(lambda position: words.tile_of(shown.iloc[position], task))
-
-    def _current(self) -> Any:
-        """The patch that is described and followed. It is always one that a verdict would go to."""
-        selected, current = self.gallery.selected(), self.gallery.current
-        return self.shown.iloc[current if current in selected else selected[0]] if selected else None
+        if search and not self._search:
+            self._left_at = self.gallery.current_patch
+        self._search = search
+        self._search_title.setText(search or "")
+        self._search_bar.setVisible(bool(search))
+        self.browser.setVisible(not search)
+        self._judging_area.setVisible(bool(search) or not self.browser.shows_cards)
+        self.gallery.load(shown, self.review.task, position)
+        self.gallery.setFocus()
 
     def _describe(self) -> None:
-        patch, count = self._current(), len(self.gallery.selected())
+        patch = self.gallery.current_patch
+        self.similar_button.setEnabled(patch is not None)
+        self.on_slide.show_patch(None if patch is None else place_of(patch))
         if self.review and patch is not None:
-            self.caption.describe(patch, self.review.task, count)
+            self.caption.describe(patch, self.review.task, len(self.gallery.selected()))
+        elif self.gallery.length:
+            self.caption.say("No patch is selected.", "Click one here, or any place on the slide.")
         else:
-            self.caption.say("No patch is selected." if len(self.shown) else "No patch passes these filters.")
-        self.browser.map.mark(None if patch is None else self._row_of(patch))
+            self.caption.say("No patch passes these filters.", "You can click any place on the slide.")
+        if self.browser.tab == Tab.MAP:
+            self.browser.map.mark(None if patch is None else row_of(patch, self.patches))
 
-    def _row_of(self, patch: Any, among: pd.DataFrame | None = None) -> int | None:
-        table = self.patches if among is None else among
-        near = np.flatnonzero((table["x"].to_numpy() == patch.x) & (table["y"].to_numpy() == patch.y))
-        return next((int(found) for found in near if table["slide"].iloc[found] == patch.slide), None)
+    def _pick(self, slide: str, x: float, y: float) -> None:
+        assert self.review
+        self.background.run(partial(self.review.patch_at, slide, x, y), self._on_picked, topic="search")
 
-    def _follow(self) -> None:
-        if self.follow.isChecked():
-            self._go_to_current()
-
-    def _go_to_current(self) -> None:
-        if (patch := self._current()) is not None:
-            place = words.place_of(patch)
-            self.bench.show_slide(place.slide, partial(self.bench.canvas.mark, *place[1:], fly=True))
-
-    def _outline(self) -> None:
-        """Draw the sets on the slide, for as long as this dock is in front."""
-        canvas, patches, name = self.bench.canvas, self.patches, self.bench.slide_id
-        if not (self.review and self.in_front):
-            self.background.forget("outline")
-            canvas.clear(PATCHES)
-            return
-        task = self.review.task
-
-        def outlines() -> Outlines | None:
-            here = patches[patches["slide"] == name]
-            x, y, span = here[["x", "y", "span"]].to_numpy().T
-            return trace(
-                shapely.box(x, y, x + span, y + span),
-                words.colours_of(here, task),
-                partial(patch_shapes, here, task),
-            )
-
-        self.background.run(outlines, partial(canvas.show_outlines, PATCHES), topic="outline")
-
-    def _on_slide_clicked(self, x: float, y: float) -> None:
-        slide, name = self.bench.canvas.slide, self.bench.slide_id
-        if (
-            self.review
-            and self.in_front
-            and slide
-            and name
-            and 0 <= x < slide.width
-            and 0 <= y < slide.height
-        ):
-            self.background.run(partial(self.review.patch_at, name, x, y), self._reveal, topic="search")
-
-    def _reveal(self, found: pd.DataFrame) -> None:
-        patch = found.iloc[0]
-        if self._row_of(patch, self.shown) is None:
-            if self._row_of(patch) is None:
-                self._show_found("The patch that you clicked", found)
-            else:
-                self.browser.show_only(patch.slide)
-                self._show_matching()
-        self.gallery.go_to(self._row_of(patch, self.shown) or 0)
-        self.gallery.setFocus()
-        self.bench.canvas.mark(*words.place_of(patch)[1:], fly=False)
+    def _on_picked(self, found: pd.DataFrame) -> None:
+        picked = self.gallery.patches if self._search == _PICKED else found
+        if row_of(found.iloc[0], picked) is None:
+            picked = pd.concat([picked, found], ignore_index=True)
+        self._fill(picked, _PICKED, row_of(found.iloc[0], picked) or 0)
 
     def _find_similar(self) -> None:
-        if self.review and (patch := self._current()) is not None:
-            search = partial(
-                self.review.similar, patch.slide, patch.x + patch.span // 2, patch.y + patch.span // 2
+        if self.review and (patch := self.gallery.current_patch) is not None:
+            x, y = patch.x + patch.span // 2, patch.y + patch.span // 2
+            self.background.run(
+                partial(self.review.similar, patch.slide, x, y), self._on_similar, topic="search"
             )
-            self.background.run(search, self._show_similar, topic="search")
 
-    def _show_similar(self, found: pd.DataFrame) -> None:
-        self._show_found("The first patch, then those most like it", found)
-        self._follow()
-
-    def _show_found(self, title: str, found: pd.DataFrame) -> None:
-        if self._search_bar.isHidden():
-            self._left_at = self._current()
-        self._search_title.setText(title)
-        self._search_bar.show()
-        self._fill(found)
+    def _on_similar(self, found: pd.DataFrame) -> None:
+        self._fill(found, "The first patch, then those most like it")
+        self.on_slide.follow_patch()
 
     def _judge(self, verdict: Verdict, label: str | None, for_all: bool) -> None:
-        positions = list(range(len(self.shown))) if for_all else self.gallery.selected()
-        if not (self.review and positions) or self.background.awaits("search"):
+        shown = self.gallery.patches
+        positions = list(range(len(shown))) if for_all else self.gallery.selected()
+        if not (self.review and positions):
             return
-        whole_cluster = self.browser.cards.chosen is not None and 1 < len(positions) == len(self.shown)
-        bulk = whole_cluster or len(positions) > _MOST_SEEN_AT_ONCE
-        self.judging.judge(self.shown.iloc[positions], verdict, label, bulk=bulk)
+        if objection := self._objection(shown.iloc[positions[:BULK_ABOVE]]):
+            self.show_problem(f"No verdict was given. {objection}")
+            return
+        first = shown.iloc[positions[0]]
+        if verdict == Verdict.ACCEPT and len(positions) == 1 and max(first.label, first.model_label) < 0:
+            self.show_problem("This patch has no label to accept. Give it one.")
+            return
+        whole_cluster = self.browser.cluster is not None and not self._search and len(positions) == len(shown)
+        unseen = len(positions) > BULK_ABOVE or (for_all and len(positions) > 1)
+        question = f"Give the verdict “{label or verdict}” to all {len(positions):,} patches?"
+        if unseen and not whole_cluster and not confirm(self, "Many patches", question):
+            return
+        self.judging.judge(shown.iloc[positions], verdict, label, bulk=whole_cluster and len(positions) > 1)
+
+    def _objection(self, patches: pd.DataFrame) -> str:
+        """Why these cannot be judged now. A verdict is only for what the reviewer can see."""
+        if self.background.awaits("search"):
+            return "The patch was still being found."
+        pictures = [self.bench.thumbnails.get(place_of(patch)) for patch in patches.itertuples()]
+        for slide, picture in zip(patches["slide"], pictures, strict=True):
+            if picture is not None and picture.isNull():
+                return f"The slide {slide} cannot be read. If it has moved, say where with Update, in Study."
+        if len(patches) > 1 or self.on_slide.patch_is_in_view:
+            return ""
+        if pictures[0] is None or not self.gallery.is_in_view(self.gallery.selected()[0]):
+            self.gallery.scrollTo(self.gallery.currentIndex())
+            self.on_slide.follow_patch()
+            return "The patch was not on the screen. Now it is."
+        return ""
+
+    def _move_on(self, patch: Any) -> None:
+        """Whoever picks patches on the slide stays there, to pick the next."""
+        if self._search != _PICKED:
+            self._move_to(patch, step=1)
 
     def _move_to(self, patch: Any, step: int = 0) -> None:
-        if (position := self._row_of(patch, self.shown)) is not None and position + step < len(self.shown):
+        position = row_of(patch, self.gallery.patches)
+        if position is not None and position + step < self.gallery.length:
             self.gallery.go_to(position + step)
-            self._follow()
+            self.on_slide.follow_patch()
 
     def _redraw(self) -> None:
         """Under a topic, so that it cannot fall behind the verdicts."""
-        review, shown = self.review, self.shown
+        review, shown, suggested = self.review, self.gallery.patches, self._suggested
         assert review
 
-        def apply(fresh: tuple[pd.DataFrame, pd.DataFrame]) -> None:
-            if shown is not self.shown:  # A filter changed meanwhile.
+        def read() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+            described = review.describe(suggested)
+            return review.patches, described if shown is suggested else review.describe(shown), described
+
+        def apply(fresh: tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]) -> None:
+            if shown is not self.gallery.patches or suggested is not self._suggested:  # Changed meanwhile.
                 self._redraw()
                 return
-            self.patches = fresh[0]
-            self._keep(fresh[1])
+            self.patches, relabelled, self._suggested = fresh
+            self.gallery.relabel(relabelled, review.task)
             self.browser.show_patches(self.patches)
-            self.browser.light()
-            self.gallery.repaint_tiles()
-            self._describe()
+            self.on_slide.show_patches(self.patches, review.task)
             self.judging.show_tally(self.patches)
-            self._outline()
+            self._describe()
+            if relabelled is self._suggested and not len(self.gallery.unreviewed):
+                self.background.run(
+                    partial(_suggest, review, _SUGGESTED_AT_ONCE), self._extend, topic="suggest"
+                )
 
-        self.background.run(lambda: (review.patches, review.describe(shown)), apply, topic="redraw")
+        self.background.run(read, apply, topic="redraw")
+
+    def _extend(self, more: pd.DataFrame) -> None:
+        """The next suggestions, which take in the verdicts on the last."""
+        on_show = self.gallery.patches is self._suggested
+        self._suggested = pd.concat([self._suggested, more], ignore_index=True).drop_duplicates(
+            ["slide", "x", "y"]
+        )
+        if on_show and len(more):
+            self._browse()

@@ -6,13 +6,11 @@ from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import Signal
-from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QWidget
 
 from napari_hcft import Verdict
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.parts import button, row, text
-from napari_hcft.gui.review.verdict_bar import bind
 from napari_hcft.workflow.review.review import Review
 
 
@@ -40,12 +38,10 @@ class Judging(QWidget):
         self._done: list[_Step] = []
         self._undone: list[_Step] = []
         self.tally = text()
-        self.undo_button = button("Undo", "Withdraw your last verdict (Ctrl+Z)", self._undo)
-        self.redo_button = button("Redo", "Give it again (Ctrl+Shift+Z)", self._redo)
+        self.undo_button = button("Undo", "Withdraw your last verdict (Ctrl+Z)", self.undo)
+        self.redo_button = button("Redo", "Give it again (Ctrl+Shift+Z)", self.redo)
         self.setLayout(row(self.tally, self.undo_button, self.redo_button))
         self.layout().setStretch(0, 1)
-        bind(dock, QKeySequence.StandardKey.Undo, self._undo)
-        bind(dock, "Ctrl+Shift+Z", self._redo)
 
     def start(self, review: Review | None) -> None:
         self._review, self._done, self._undone = review, [], []
@@ -64,27 +60,34 @@ class Judging(QWidget):
 
     def show_tally(self, patches: pd.DataFrame) -> None:
         judged, against = (patches["source"] != "model").sum(), patches["contradicts"].sum()
-        self.tally.setText(f"{judged:,} reviewed" + f", ⚠ {against:,} against a label" * bool(against))
+        tally = f"{judged:,} reviewed"
+        if against:
+            tally += f", ⚠ {against:,} against a label"
+        self.tally.setText(tally)
         self.undo_button.setEnabled(bool(self._done))
         self.redo_button.setEnabled(bool(self._undone))
 
     def _on_judged(self, verdict: Verdict, asked: int, taken: int) -> None:
-        if taken < asked:
-            self._dock.show_problem(
-                f"{asked - taken:,} of {asked:,} stayed as they were."
-                + " A patch that was judged singly is not overruled in bulk." * (asked > 1)
-                + " A patch with no label has none to keep." * (verdict == Verdict.ACCEPT)
-            )
+        if taken == asked:
+            return
+        message = f"{asked - taken:,} of {asked:,} stayed as they were."
+        if asked > 1:
+            message += " A patch that was judged singly is not overruled in bulk."
+        if verdict == Verdict.ACCEPT:
+            message += " A patch with no label has none to accept: give it one."
+        self._dock.show_problem(message)
 
-    def _undo(self) -> None:
+    def undo(self) -> None:
         if (review := self._review) and self._done:
-            self._undone.append(step := self._done.pop())
+            step = self._done.pop()
+            self._undone.append(step)
             self._change(lambda: review.undo() if step.taken else None)
             self.returned.emit(step.first)
 
-    def _redo(self) -> None:
+    def redo(self) -> None:
         if (review := self._review) and self._undone:
-            self._done.append(step := self._undone.pop())
+            step = self._undone.pop()
+            self._done.append(step)
             self._change(lambda: review.redo() if step.taken else None)
             self.passed.emit(step.last)
 

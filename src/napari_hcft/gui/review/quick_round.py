@@ -1,11 +1,16 @@
 """Starting a quick round from the Review dock, watching it, and leading on to its heatmaps."""
 
+from functools import partial
+from typing import Any
+
 from qtpy.QtCore import QObject
 
+from napari_hcft.errors import HcftError
 from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.parts import Meter, button, quick_round_button
 from napari_hcft.progress import Progress
+from napari_hcft.workflow.rounds.planning import Goal, plan_run
 
 
 class QuickRound(QObject):
@@ -30,7 +35,29 @@ class QuickRound(QObject):
         self.result.hide()
         self.meter.wait()
         # Behind the verdicts that are still being saved.
-        self._dock.background.run(lambda: None, lambda _: self._bench.run_rounds(quick=True))
+        self._dock.background.run(partial(self._obstacle, self._bench.unsaved_settings), self._run)
+
+    def _obstacle(self, changes: dict[str, Any]) -> str:
+        """Why there is no quick round to make, if there is none."""
+        try:
+            snapshot = self._dock.study.snapshot()
+            settings = snapshot.settings.changed(changes)
+            planned = plan_run(snapshot.status, settings, Goal(quick=True))
+        except HcftError as error:
+            return str(error)
+        if not planned and settings == snapshot.settings:
+            return (
+                "The last quick round has learnt from every verdict on the training slides. Give more first."
+            )
+        return ""
+
+    def _run(self, obstacle: str) -> None:
+        if obstacle:
+            self.meter.hide()
+            self.button.setEnabled(True)
+            self._dock.show_problem(obstacle)
+        else:
+            self._bench.run_rounds(Goal(quick=True))
 
     def _on_progress(self, progress: Progress) -> None:
         if not self.meter.isHidden():

@@ -14,22 +14,32 @@ from napari_hcft.settings import Task
 
 _BADGES = {Verdict.ACCEPT: "✓", Verdict.RELABEL: "✎", Verdict.ARTEFACT: "✕", Verdict.UNSURE: "?"}
 _DEEDS = {
-    Verdict.ACCEPT: "Kept",
+    Verdict.ACCEPT: "Accepted",
     Verdict.RELABEL: "Relabelled",
-    Verdict.ARTEFACT: "Marked as junk",
+    Verdict.ARTEFACT: "Marked as an artefact",
     Verdict.UNSURE: "Marked as unsure",
 }
+_DOUBTFUL = 0.3
 
 
 def place_of(patch: Any) -> Patch:
     return Patch(patch.slide, int(patch.x), int(patch.y), int(patch.span))
 
 
+def short_label(task: Task, label: int) -> str:
+    """A label's name, for a button or a tile. With one lesion class, a hard negative need not say of what."""
+    if label >= len(task.classes) and len(task.lesions) == 1 and not task.background:
+        return "hard negative"
+    return task.label_name(label)
+
+
+def _state(patch: Any) -> str:
+    """What a patch without a label is."""
+    return "no label" if patch.reason < 0 and not patch.verdict else patch.set
+
+
 def headline(patch: Any, task: Task) -> str:
-    if patch.label >= 0:
-        what = task.patch_labels[patch.label]
-    else:
-        what = "not selected" if patch.reason < 0 and not patch.verdict else patch.set
+    what = task.patch_labels[patch.label] if patch.label >= 0 else _state(patch)
     return f"{what}  ·  {patch.slide} ({task.classes[patch.slide_class]}, {patch.split})"
 
 
@@ -39,29 +49,32 @@ def explanation(patch: Any, task: Task) -> str:
             f"⚠ This contradicts the slide's label: a {task.classes[patch.slide_class]} slide cannot hold "
             f"{task.classes[patch.label]}. The verdict stands, so check the label."
         )
-    if not patch.verdict:
-        return (
-            Reason(patch.reason).explanation
-            if patch.reason >= 0
-            else "The model passed over it. You can still label it."
-        )
+    if patch.verdict:
+        return _verdict_in_words(patch, task)
+    if patch.reason < 0:
+        return "The model passed over it. You can still label it."
+    if patch.label in task.lesions and patch.doubt >= _DOUBTFUL:
+        return f"Doubtful: slides that cannot hold {task.classes[patch.label]} have patches much like it."
+    return Reason(patch.reason).explanation
+
+
+def _verdict_in_words(patch: Any, task: Task) -> str:
     how = ", in bulk" if patch.source == "bulk" else ""
-    before = (
-        f" The model said {task.patch_labels[patch.model_label]}."
-        if patch.model_label not in (-1, patch.label)
-        else ""
-    )
-    unused = "" if patch.split == "train" else f" Verdicts on {patch.split} slides never train."
-    return f"{_DEEDS[patch.verdict]} by {patch.reviewer}{how}.{before}{unused}"
+    sentences = [f"{_DEEDS[patch.verdict]} by {patch.reviewer}{how}."]
+    if patch.model_label not in (-1, patch.label):
+        sentences.append(f"The model said {task.patch_labels[patch.model_label]}.")
+    if patch.split != "train":
+        sentences.append(f"Verdicts on {patch.split} slides never train.")
+    return " ".join(sentences)
 
 
 def tile_of(patch: Any, task: Task) -> Tile:
-    badge = "⚠" if patch.contradicts else _BADGES.get(patch.verdict, "")
     return Tile(
         place_of(patch),
-        label_colour(task, patch.label),
-        f"{headline(patch, task)}\n{explanation(patch, task)}",
-        badge,
+        colour=label_colour(task, patch.label),
+        caption=short_label(task, patch.label) if patch.label >= 0 else _state(patch),
+        hint=f"{headline(patch, task)}\n{explanation(patch, task)}",
+        badge="⚠" if patch.contradicts else _BADGES.get(patch.verdict, ""),
     )
 
 

@@ -24,12 +24,13 @@ class ResultsTable(QTableWidget):
         self.setRowCount(len(status.rounds))
         for made in status.rounds:
             best = made.round == status.best_round
-            name = str(made.round) + " quick" * made.record.quick + " ★ best" * best
-            name += " ⚠" * bool(made.outdated)
+            name = f"{made.round} quick" if made.record.quick else str(made.round)
+            if best:
+                name += " ★ best"
+            if made.outdated:
+                name += " ⚠"
             tuning = made.record.tuning
             tuned_on = f"Tuned on {tuning.summary}" if tuning else "Frozen encoder"
-            if made.record.quick:
-                tuned_on += "\nIts heatmaps are new. It calls slides as its parent does."
             for place, cell in enumerate([name, *_figures(made, status.rounds[0])]):
                 item = QTableWidgetItem(cell)
                 item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -49,11 +50,9 @@ class ResultsTable(QTableWidget):
 def _figures(made: RoundStatus, first: RoundStatus) -> list[str]:
     if not made.val or made.val.auc is None:
         return ["–"] * (len(_COLUMNS) - 1)
-    change = (
-        f"{made.val.auc - first.val.auc:+.3f}"
-        if made.round and not made.record.quick and first.val and first.val.auc is not None
-        else ""
-    )
+    change = ""
+    if made.round and first.val and first.val.auc is not None:
+        change = f"{made.val.auc - first.val.auc:+.3f}"
     return [
         f"{made.val.auc:.3f}",
         change,

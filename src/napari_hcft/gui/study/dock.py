@@ -14,6 +14,7 @@ from napari_hcft.gui.parts import Meter, button, column, heading, row, text, tip
 from napari_hcft.gui.study.new_study import NewStudyForm
 from napari_hcft.gui.study.table import SlideRow, SlideTable
 from napari_hcft.gui.study.tissue_editor import TissueEditor
+from napari_hcft.gui.wording import naming_controls
 
 _WELCOME = (
     "A study is a folder of slides and a table with one label per slide.\n\n"
@@ -52,8 +53,8 @@ class StudyDock(Dock):
         )
 
     def _create_study_page(self) -> QWidget:
-        self.title, self.summary = heading(), text()
-        self.search = QLineEdit(placeholderText="Filter: test wrong", clearButtonEnabled=True)
+        self.title, self.summary, self.notes = heading(), text(), text()
+        self.search = QLineEdit(placeholderText="Filter, as in: val wrong", clearButtonEnabled=True)
         self.mistakes_first = QCheckBox(
             "Mistakes first", toolTip=tip("Surest mistakes of the best round first")
         )
@@ -65,6 +66,7 @@ class StudyDock(Dock):
         self.search.textChanged.connect(self.table.filter)
         self.mistakes_first.toggled.connect(self.table.put_mistakes_first)
         self.table.slide_chosen.connect(self.bench.show_slide)
+        self.table.arranged.connect(self.bench.order_slides)
         top = row(
             self.title,
             button("New…", "Make another study", self._show_form),
@@ -76,6 +78,7 @@ class StudyDock(Dock):
             column(
                 top,
                 self.summary,
+                self.notes,
                 self._meter,
                 row(self.search, self.mistakes_first),
                 self.table,
@@ -133,6 +136,7 @@ class StudyDock(Dock):
 
     def on_close(self) -> None:
         self.tissue.leave()
+        self.bench.order_slides(None)
 
     def on_drop(self, path: Path) -> None:
         """What is not a study is taken for the slides or the labels of a new one."""
@@ -148,6 +152,8 @@ class StudyDock(Dock):
         source = "" if best is None else f" Predictions are from round {best}."
         self.title.setText(snapshot.path.name)
         self.summary.setText(f"{len(snapshot.slides)} slides. {snapshot.settings.task.summary}.{source}")
+        self.notes.setText("\n".join(f"⚠ {naming_controls(note)}" for note in snapshot.status.notes))
+        self.notes.setVisible(bool(snapshot.status.notes))
         self._next.setVisible(best is None)
         self.background.run(
             lambda: [SlideRow.of(e, snapshot) for e in snapshot.slides.values()],

@@ -2,46 +2,31 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QLineEdit, QListWidget, QPlainTextEdit, QWidget
+from qtpy.QtCore import QTimer, Signal
+from qtpy.QtWidgets import QListWidget, QPlainTextEdit, QWidget
 
 from napari_hcft.cohort.entries import Split, order_is_obvious
+from napari_hcft.cohort.table import Preview, preview_table
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.execution.jobs import Ended
 from napari_hcft.gui.background import Background, Worker
-from napari_hcft.gui.parts import (
-    Choice,
-    Meter,
-    PathField,
-    button,
-    column,
-    folded,
-    form,
-    heading,
-    panel,
-    row,
-    scrolling,
-    suggest,
-    tip,
-)
-from napari_hcft.gui.pixel_size import PixelSizeBox
-from napari_hcft.gui.settings_form import SettingsForm
-from napari_hcft.models.presets import PRESETS
-from napari_hcft.settings import Recipe, parse_choices
+from napari_hcft.gui.parts import Choice, Meter, PathField, button, column, form, heading, row, scrolling, tip
+from napari_hcft.gui.study.columns import ColumnChooser
+from napari_hcft.gui.study.options import StudyOptions
+from napari_hcft.gui.wording import naming_controls
+from napari_hcft.settings import parse_choices
 from napari_hcft.workflow.intake.checks import Intake, table_classes
 from napari_hcft.workflow.intake.creation import Draft, draft_study
-from napari_hcft.workflow.intake.datasets import DATASETS
 
 _KINDS = {
     "Grades, mildest first": ("ordered", False),
     "Subtypes; the first is normal tissue": ("subtypes", True),
     "Subtypes, none of them normal": ("subtypes", False),
 }
-_GUIDE = (
-    "Choose a folder of slides, and a table with a slide_id and a label column. What is found appears here."
-)
+_GUIDE = "Choose a folder of slides, and a table with a label for each. What is found appears here."
+_TYPING_PAUSE_MILLISECONDS = 300
 
 
 class NewStudyForm(QWidget):
@@ -52,6 +37,7 @@ class NewStudyForm(QWidget):
         super().__init__()
         self._draft: Draft | None = None
         self._target = Path()
+        self._table_problem = ""
         self._valid_groups: dict[str, list[str]] = {}
         self._checker = Worker(self, urgent=True)
         self.background = Background(self)
@@ -59,12 +45,12 @@ class NewStudyForm(QWidget):
         self.slides = PathField("The folder of slides")
         self.labels = PathField("A CSV or Excel table", "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)")
         self.folder = PathField("A new folder for the results")
-        self.classes = QListWidget(maximumHeight=84, dragDropMode=QListWidget.DragDropMode.InternalMove)
+        self.classes = QListWidget(maximumHeight=64, dragDropMode=QListWidget.DragDropMode.InternalMove)
         self.classes.setToolTip(
             tip("Drag to reorder. The order decides which patches count as hard negatives.")
         )
         self.kind = Choice("Whether a slide of one class can also hold the classes before it", _KINDS)
-        self.report = QPlainTextEdit(_GUIDE, readOnly=True, minimumHeight=150)
+        self.report = QPlainTextEdit(_GUIDE, readOnly=True, minimumHeight=120)
         self.report.setStyleSheet(
             "QPlainTextEdit { background: rgba(128, 128, 128, 30); border-radius: 4px; }"
         )
@@ -73,131 +59,79 @@ class NewStudyForm(QWidget):
         )
         self.create_button.setEnabled(False)
         self._meter = Meter()
-        basics = {
-            "Slides": self.slides,
-            "Labels": self.labels,
+        self.columns, self.options = ColumnChooser(), StudyOptions()
+        rows = form({"Slides": self.slides, "Labels": self.labels})
+        rows.addRow(self.columns)
+        below = {
             "Classes": self.classes,
             "They are": self.kind,
+            **self.options.in_sight,
+            "Save in": self.folder,
         }
-        fields = column(
-            form(basics | {"Save in": self.folder}), folded("Advanced", self._create_advanced()), None
-        )
+        for title, field in below.items():
+            rows.addRow(title, field)
+        fields = column(rows, self.options, None)
         self.check_button = button(
-            "Check again", "After you have changed the table or the slides", self._read_classes
+            "Check again", "After you have changed the table or the slides", self._read_table
         )
         buttons = row(
             button("Cancel", "Close this form", self._cancel), self.check_button, self.create_button
         )
         self.setLayout(column(heading("New study"), scrolling(fields), self.report, self._meter, buttons))
-        self.layout().setStretch(1, 3)
+        self.layout().setStretch(1, 5)
         self.layout().setStretch(2, 2)
         self._connect()
 
-    def _create_advanced(self) -> QWidget:
-        self.annotations = PathField("Lesion outlines, to score heatmaps")
-        self.features = PathField("Made by CLAM, TRIDENT or STAMP")
-        self.masks = PathField("Your own tissue masks or regions")
-        self.splits = PathField("One of CLAM's split files", "Tables (*.csv)")
-        self.groups = QLineEdit(
-            placeholderText="benign=N,PB; malignant=DCIS,IC", toolTip=tip("Merge labels into classes")
-        )
-        self.dataset = Choice(
-            "If the slide folder is one of these downloads, no table is needed",
-            {"none": None} | {name: name for name in DATASETS},
-        )
-        self.weights = PathField("Instead of downloading", "Weights (*.safetensors *.pth *.pt *.bin)")
-        self.recipe = Choice("Our settings, or the HC-FT paper's", {name: name for name in get_args(Recipe)})
-        self.slide_mpp = PixelSizeBox(specialValueText="not given", keyboardTracking=False)
-        self.slide_mpp.setToolTip(tip("Microns per pixel of the slides whose files do not say"))
-        self.columns = {
-            role: QLineEdit(placeholderText="found by name")
-            for role in ("slide", "label", "patient", "split")
-        }
-        self.settings = SettingsForm(
-            {"patches": "Patches", "encoder": "Encoder"},
-            hidden=["encoder.weights", "encoder.imported_width", "encoder.imported_microns"],
-        )
-        suggest(self.settings.sections["encoder"]["name"].native, PRESETS)
-        extras = {
-            "Weights": self.weights,
-            "Annotations": self.annotations,
-            "Slide mpp": self.slide_mpp,
-            "Masks": self.masks,
-            "Features": self.features,
-            "Splits": self.splits,
-            "Groups": self.groups,
-            "Data set": self.dataset,
-            "Recipe": self.recipe,
-        }
-        names = {f"{role.capitalize()} column": line for role, line in self.columns.items()}
-        return panel(column(self.settings, form(extras | names)))
-
     def _connect(self) -> None:
-        self.background.failed.connect(self._on_failed)
+        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MILLISECONDS, timeout=self._check)
+        self.background.failed.connect(self._on_bad_table)
         self._worker.message.connect(self._meter.advance)
         self._worker.ended.connect(self._on_ended)
         self._checker.ended.connect(self._on_checked)
-        self.dataset.chosen.connect(self._on_dataset)
-        for source in (self.slides, self.features):
+        self.options.dataset.chosen.connect(self._on_dataset)
+        for source in (self.slides, self.options.features):
             source.changed.connect(self._suggest_folder)
-        for signal in (
-            self.labels.changed,
-            self.groups.editingFinished,
-            *(line.editingFinished for line in self.columns.values()),
-        ):
+        self.labels.changed.connect(self._read_table)
+        for signal in (self.columns.changed, self.options.groups.editingFinished):
             signal.connect(self._read_classes)
         for signal in (
-            *(
-                field.changed
-                for field in (
-                    self.slides,
-                    self.features,
-                    self.masks,
-                    self.splits,
-                    self.annotations,
-                    self.weights,
-                    self.settings,
-                )
-            ),
-            *(
-                self.kind.chosen,
-                self.recipe.chosen,
-                self.slide_mpp.valueChanged,
-                self.classes.model().rowsMoved,
-            ),
+            self.slides.changed,
+            self.options.changed,
+            self.kind.chosen,
+            self.classes.model().rowsMoved,
         ):
-            signal.connect(self._check)
-
-    def _column_names(self) -> dict[str, str]:
-        return {role: line.text() for role, line in self.columns.items() if line.text().strip()}
+            signal.connect(self._check_soon)
 
     def _suggest_folder(self) -> None:
-        if (source := self.slides.path or self.features.path) and not self.folder.path:
+        if (source := self.slides.path or self.options.features.path) and not self.folder.path:
             self.folder.set_path(source.parent / "hcft-study")
 
     def _on_dataset(self) -> None:
-        for widget in (self.labels, self.classes, self.kind):
-            widget.setEnabled(not self.dataset.value)
-        if known := DATASETS.get(self.dataset.value):
-            self.settings.sections["patches"].update(known.settings.get("patches", {}))
-        self._check()
+        for widget in (self.labels, self.columns, self.classes, self.kind):
+            widget.setEnabled(not self.options.dataset.value)
 
-    def _groups(self) -> dict[str, list[str]]:
-        return parse_choices(self.groups.text())
+    def _read_table(self) -> None:
+        self._invalidate()
+        if self.labels.path:
+            self.background.run(partial(preview_table, self.labels.path), self._on_preview, topic="table")
+        else:
+            self._on_preview(None)
+
+    def _on_preview(self, preview: Preview | None) -> None:
+        self.columns.show_preview(preview)
+        self._read_classes()
 
     def _read_classes(self) -> None:
         self._invalidate()
+        self._table_problem = ""
         try:
-            groups = self._valid_groups = self._groups()
+            self._valid_groups = parse_choices(self.options.groups.text())
         except HcftError as error:
-            self._on_failed(str(error))
+            self._on_bad_table(str(error))
             return
-        if self.labels.path:
-            self.background.run(
-                partial(table_classes, self.labels.path, self._column_names(), groups),
-                self._on_classes,
-                topic="classes",
-            )
+        if self.labels.path and self.columns.complete:
+            read = partial(table_classes, self.labels.path, self.columns.chosen(), self._valid_groups)
+            self.background.run(read, self._on_classes, topic="table")
         else:
             self._check()
 
@@ -215,57 +149,64 @@ class NewStudyForm(QWidget):
 
     def _invalidate(self) -> None:
         self._draft = None
+        self._pause.stop()
         self._checker.abandon()
         self.create_button.setEnabled(False)
 
+    def _check_soon(self) -> None:
+        """Each check is a process, so it waits for a pause in the typing."""
+        self._invalidate()
+        self._pause.start()
+
     def _check(self) -> None:
         self._invalidate()
-        labelled = self.dataset.value or (self.labels.path and self.classes.count())
-        if not ((self.slides.path or self.features.path) and labelled):
+        options: dict[str, Any] = self.options.values() | {"slides": self.slides.path}
+        if lacking := self._lacking(options):
+            self._say(lacking)
             return
-        if not (self.kind.value or self.dataset.value):
-            self.report.setPlainText(
-                "Say what the classes are. If they are grades, drag the mildest to the top."
-            )
-            return
-        classes, settings = self._class_order(), self.settings.values()
-        settings["encoder"]["weights"] = self.weights.path
-        options: dict[str, Any] = {
-            "slides": self.slides.path,
-            "features": self.features.path,
-            "masks": self.masks.path,
-            "splits": self.splits.path,
-            "dataset": self.dataset.value,
-            "annotations": self.annotations.path,
-            "recipe": self.recipe.value,
-            "settings": settings,
-            "slide_mpp": self.slide_mpp.value() or None,
-            "columns": self._column_names(),
-        }
-        if not self.dataset.value:
-            kind, has_normal = self.kind.value
-            options |= {"labels": self.labels.path, "classes": classes, "groups": self._valid_groups}
+        if not options["dataset"]:
+            classes, (kind, has_normal) = self._class_order(), self.kind.value
+            options |= {"labels": self.labels.path, "columns": self.columns.chosen()}
+            options |= {"classes": classes, "groups": self._valid_groups}
             options |= {"task": kind, "normal": classes[0] if has_normal else None}
-        self.report.setPlainText("Checking the slides…")
+        self._say("Checking the slides…")
         self._checker.start(partial(draft_study, **options))
+
+    def _lacking(self, options: dict[str, Any]) -> str:
+        """What the user must still give before anything can be checked."""
+        if not (options["slides"] or options["features"]) or not (options["dataset"] or self.labels.path):
+            return _GUIDE
+        if options["dataset"]:
+            return ""
+        if self._table_problem:
+            return self._table_problem
+        if not (self.columns.complete and self.classes.count()):
+            return "Choose the table's columns for the slide and for its label."
+        if not self.kind.value:
+            return "Say what the classes are. If they are grades, drag the mildest to the top."
+        return ""
 
     def _on_checked(self, ended: Ended) -> None:
         if ended.error:
-            self._on_failed(ended.error)
+            self._say(ended.error)
             return
         self._draft, intake = ended.result, ended.result.intake
-        self.report.setPlainText(_report(intake))
+        self._say(_report(intake))
         self.create_button.setText(
             f"Create without these {len(intake.unusable)}" if intake.unusable else "Create study"
         )
         self.create_button.setEnabled(not intake.blockers and not self._worker.job)
 
-    def _on_failed(self, message: str) -> None:
-        self.report.setPlainText(message)
+    def _on_bad_table(self, message: str) -> None:
+        self._table_problem = message
+        self._say(message)
+
+    def _say(self, message: str) -> None:
+        self.report.setPlainText(naming_controls(message))
 
     def _create(self) -> None:
         if not (self._draft and self.folder.path):
-            self.report.setPlainText("Choose a folder to save the study in.")
+            self._say("Choose a folder to save the study in.")
             return
         self._target = self.folder.path.resolve()
         self.create_button.setEnabled(False)
@@ -276,7 +217,7 @@ class NewStudyForm(QWidget):
         self._meter.hide()
         self.create_button.setEnabled(self._draft is not None)
         if ended.error:
-            self.report.setPlainText(ended.error)
+            self._say(ended.error)
         elif not ended.cancelled:
             self.created.emit(self._target)
 

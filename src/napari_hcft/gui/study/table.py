@@ -95,6 +95,8 @@ class _Picture(QStyledItemDelegate):
 
 class SlideTable(QTableView):
     slide_chosen = Signal(str)
+    arranged = Signal(list)
+    """The ids that pass the filter, in the order shown."""
 
     def __init__(self, thumbnails: Thumbnails) -> None:
         super().__init__(showGrid=False, wordWrap=False, textElideMode=Qt.TextElideMode.ElideMiddle)
@@ -165,6 +167,7 @@ class SlideTable(QTableView):
         self._rows.endResetModel()
         self.mark(self._marked)
         self.verticalScrollBar().setValue(scrolled)
+        self.arranged.emit([each.id for each in rows])
 
     def _on_chosen(self, index: QModelIndex) -> None:
         self.slide_chosen.emit(self.shown[index.row()].id)

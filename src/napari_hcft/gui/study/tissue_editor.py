@@ -3,6 +3,8 @@
 from functools import partial
 
 import numpy as np
+from qtpy.QtCore import QUrl
+from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QMessageBox, QWidget
 
 from napari_hcft.gui.background import Background
@@ -20,26 +22,43 @@ class TissueEditor(QWidget):
         self._background = background
         self._editing: tuple[Study, str, Tissue] | None = None
         self.open_button = button(
-            "Show tissue mask", "See, and repaint, where patches are taken from", self._open
+            "This slide's tissue…", "See, and repaint, where patches are taken from", self._open
         )
         self.paint_button = button("Paint", "Add tissue", partial(self._use, "paint"))
         self.erase_button = button("Erase", "Remove pen, folds or debris", partial(self._use, "erase"))
-        self.keep_button = button("Keep", "Use this mask from the next round on", self._keep, primary=True)
+        self.save_button = button("Save", "Use this mask from the next round on", self._save, primary=True)
         self.reset_button = button("Reset", "Go back to the detected mask", self._reset)
         tools = row(
             self.paint_button,
             self.erase_button,
             self.reset_button,
             button("Close", "Leave the mask as it was", self._close),
-            self.keep_button,
+            self.save_button,
         )
         self._tools = panel(
             column(text("Patches are taken from the green area. [ and ] resize the brush."), tools)
         )
-        self.setLayout(column(self.open_button, self._tools))
+        self.sheet_button = button(
+            "All slides' tissue…",
+            "Open the contact sheets, to check every mask at a glance",
+            self._show_sheets,
+        )
+        self._openers = panel(row(self.open_button, self.sheet_button))
+        self.setLayout(column(self._openers, self._tools))
         self._close()
         bench.slide_leaving.connect(self.leave)
         bench.slide_changed.connect(self._close)
+
+    def _show_sheets(self) -> None:
+        sheets = self._bench.snapshot.contact_sheets() if self._bench.snapshot else []
+        if not sheets:
+            self._bench.problem.emit(
+                "This study has no contact sheets. They are made when its tissue is found."
+            )
+        else:
+            QDesktopServices.openUrl(
+                QUrl.fromLocalFile(str(sheets[0] if len(sheets) == 1 else sheets[0].parent))
+            )
 
     def _open(self) -> None:
         if (study := self._bench.study) and (name := self._bench.slide_id):
@@ -48,8 +67,8 @@ class TissueEditor(QWidget):
     def _on_read(self, editing: tuple[Study, str, Tissue]) -> None:
         self._editing = editing
         self._bench.canvas.paint_tissue(editing[2])
-        self._bench.canvas.show_whole_slide()
-        self.open_button.hide()
+        self._bench.canvas.camera.show_whole_slide()
+        self._openers.hide()
         self._tools.show()
 
     def _use(self, mode: str) -> None:
@@ -66,14 +85,14 @@ class TissueEditor(QWidget):
             return None
         return Tissue(layer.data > 0, self._editing[2].downsample)
 
-    def _keep(self) -> None:
+    def _save(self) -> None:
         if self._editing and (tissue := self._painted()):
             study, name, _ = self._editing
-            self._background.run(partial(study.keep_tissue, name, tissue), lambda _: self._on_kept())
+            self._background.run(partial(study.keep_tissue, name, tissue), lambda _: self._on_saved())
         else:
             self._close()
 
-    def _on_kept(self) -> None:
+    def _on_saved(self) -> None:
         self._close()
         self._bench.refresh()
 
@@ -87,12 +106,12 @@ class TissueEditor(QWidget):
             self._close()
 
     def leave(self) -> None:
-        question = "Keep the changes to the tissue mask?"
+        question = "Save the changes to the tissue mask?"
         if (
             self._painted()
             and QMessageBox.question(self, "Tissue mask", question) == QMessageBox.StandardButton.Yes
         ):
-            self._keep()
+            self._save()
         self._close()
 
     def _close(self) -> None:
@@ -100,5 +119,5 @@ class TissueEditor(QWidget):
         self._background.forget("tissue")
         self._bench.canvas.remove(TISSUE)
         self._tools.hide()
-        self.open_button.show()
+        self._openers.show()
         self.open_button.setEnabled(self._bench.slide_id is not None)
