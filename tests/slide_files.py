@@ -71,23 +71,24 @@ def write_philips(path, pixels):
     return path
 
 
-def write_like_libvips(path, pixels):
-    """JPEG 2000 tiles that hold YCbCr, under a photometric tag that says RGB."""
-    padded = np.pad(as_ycbcr(pixels), ((0, 63), (0, 63), (0, 0)), "edge")
-    tiles = (
-        imagecodecs.jpeg2k_encode(padded[y : y + 64, x : x + 64].copy(), codecformat="j2k", mct=True)
-        for y in range(0, pixels.shape[0], 64)
-        for x in range(0, pixels.shape[1], 64)
-    )
-    tifffile.imwrite(
-        path,
-        tiles,
-        shape=pixels.shape,
-        dtype="u1",
-        compression=33004,
-        metadata=None,
-        **TILED | resolution(0.5),
-    )
+def write_like_libvips(path, pixels, *, spoil_levels=True):
+    """JPEG 2000 tiles that hold YCbCr, under a photometric tag that says RGB.
+
+    libvips 8.18 converts each further level once more.
+    """
+
+    def tiles(level):
+        padded = np.pad(level, ((0, 63), (0, 63), (0, 0)), "edge")
+        for y in range(0, level.shape[0], 64):
+            for x in range(0, level.shape[1], 64):
+                yield imagecodecs.jpeg2k_encode(padded[y : y + 64, x : x + 64].copy(), codecformat="j2k")
+
+    base = as_ycbcr(pixels)
+    half = as_ycbcr(shrunk(base, 2)) if spoil_levels else shrunk(base, 2)
+    options = TILED | resolution(0.5) | {"dtype": "u1", "compression": 33004, "metadata": None}
+    with tifffile.TiffWriter(path) as file:
+        file.write(tiles(base), shape=base.shape, **options)
+        file.write(tiles(half), shape=half.shape, subfiletype=1, **options)
     return path
 
 

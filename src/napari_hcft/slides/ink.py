@@ -103,7 +103,7 @@ def _marks(pen: _Pen, channels: Channels) -> Mask | None:
 
 def _stain_among(marks: Mask, channels: Channels, tissue: Mask, pen: _Pen) -> Mask:
     """The marks that are not ink. `tissue` is the slide's tissue of other colours."""
-    marked, other = np.count_nonzero(marks), np.count_nonzero(tissue)
+    marked, other = int(np.count_nonzero(marks)), int(np.count_nonzero(tissue))
     may_be_stain = marked > _MIN_STAIN_SHARE * (marked + other)
     stain = np.zeros_like(marks)
     if not may_be_stain and pen is not _BLUE_GREEN:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from napari_hcft.errors import HcftError, some_of
 
 # Scanners' "20x" is anywhere from 0.48 to 0.52 mpp, and their pixels are square to within a percent.
-MPP_TOLERANCE = 0.05
+_TOLERANCE = 0.05
+_ONE_MAGNIFICATION = 1.15
 
 
 class PixelSize(NamedTuple):
@@ -22,7 +23,7 @@ class PixelSize(NamedTuple):
 
 
 def same_mpp(first: float, second: float) -> bool:
-    return abs(first / second - 1) <= MPP_TOLERANCE
+    return abs(first / second - 1) <= _TOLERANCE
 
 
 def believable(mpp: float) -> bool:
@@ -67,7 +68,7 @@ def slides_given_mpp(stated: Mapping[str, float | None], given: float) -> set[st
                 some_of(others),
             )
         return set(stated) - set(known)
-    if others and max(known.values()) / min(known.values()) > (1 + MPP_TOLERANCE) ** 3:
+    if others and max(known.values()) / min(known.values()) > _ONE_MAGNIFICATION:
         raise HcftError(
             f"These slides state pixel sizes from {min(known.values()):.3g} to {max(known.values()):.3g} µm, "
             f"so it is unclear which of them --slide-mpp {given:g} should correct: {some_of(others)}. "

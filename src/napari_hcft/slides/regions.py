@@ -102,7 +102,7 @@ class Region:
         blurred_edge = grown(self.mask, 2)
         ring = grown(blurred_edge, _RING - 2) & ~blurred_edge
         around = ring & tissue[self.box]
-        area = np.count_nonzero(around)
+        area = int(np.count_nonzero(around))
         if area <= _MIN_RING_SHARE * np.count_nonzero(ring):
             return None
         return Region(self.channels, self.box, around, area)

@@ -66,7 +66,7 @@ def _solid_regions(mask: Mask, channels: Channels) -> list[Region]:
 
 
 def _has_interior(mask: Mask) -> bool:
-    return np.count_nonzero(~grown(~mask)) >= _MIN_INTERIOR
+    return int(np.count_nonzero(~grown(~mask))) >= _MIN_INTERIOR
 
 
 def _darkened(channels: Channels, usual: NDArray[np.float64]) -> Iterator[Mask]:

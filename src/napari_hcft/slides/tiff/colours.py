@@ -19,7 +19,7 @@ _CAMERA_BITS = (8, 10, 12, 14, 16)
 _FULL_RANGE = (0, 255, 128, 255, 128, 255)
 _LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 _MAX_CHROMA_SLOPE = 0.5
-_GAMUT_MARGIN, _MAX_IMPOSSIBLE_SHARE = 16, 0.05
+_GAMUT_MARGIN, _MIN_GLASS, _MIN_GLASS_SHARE = 16, 200, 0.02
 _UNNAMED_CHANNEL = r"(c|ch|channel)?[\s\d:_-]*|.*(bright|rgb).*|(tl|bf)\b.*"
 BRIGHTFIELD_ONLY = "Only brightfield RGB slides can be read."
 
@@ -136,8 +136,8 @@ def _may_decode_as_ycbcr(page: TiffPage, tile: bytes) -> bool:
 def _fits_ycbcr(sample: Pixels) -> bool:
     """Whether pixels can be YCbCr, and not RGB.
 
-    RGB taken for YCbCr gives colours that cannot exist, such as a red of 400 for glass. Its three
-    channels also rise and fall together, which luma and chroma do not.
+    In RGB, glass is high in all three channels, and they rise and fall together, which luma and chroma do
+    not. Taken for YCbCr, most of it gives colours that cannot exist. Strong compression gives some too.
     """
     values = sample[sample.any(axis=-1)]  # Zeros are padding in either.
     if len(values) < 2:
@@ -146,7 +146,8 @@ def _fits_ycbcr(sample: Pixels) -> bool:
     impossible = ((rgb < -_GAMUT_MARGIN) | (rgb > 255 + _GAMUT_MARGIN)).any(axis=-1)
     variance, *covariances = np.cov(values.T)[0]
     together = min(covariances) > _MAX_CHROMA_SLOPE * variance + 1
-    return bool(impossible.mean() <= _MAX_IMPOSSIBLE_SHARE and not together)
+    has_glass = (values.min(axis=1) > _MIN_GLASS).mean() > _MIN_GLASS_SHARE
+    return not (has_glass or together or impossible.mean() > 0.5)
 
 
 def _is_interleaved_jpeg(page: TiffPage) -> bool:

@@ -14,7 +14,7 @@ from tifffile import PHOTOMETRIC, TiffFile
 from napari_hcft.errors import SlideError
 from napari_hcft.slides.slide import Coords, Pixels, Slide, looks_like_fluorescence
 from napari_hcft.slides.tiff.colours import BRIGHTFIELD_ONLY
-from napari_hcft.slides.tiff.scenes import Scene, reason_not_to_read
+from napari_hcft.slides.tiff.scenes import Scene, reason_not_to_read, sound_levels
 from napari_hcft.slides.tiff.tiles import DECODING_ERRORS, Tiles
 from napari_hcft.slides.vendor import scanned_origin
 
@@ -26,6 +26,8 @@ class TiffSlide(Slide):
         base = scene[0]
         if reason := reason_not_to_read(base):
             raise SlideError(path, reason)
+        scene = sound_levels(scene)
+        # The coarsest level shows the most for the least decoding.
         coarsest = Tiles(scene[-1])
         if base.page.photometric == PHOTOMETRIC.MINISBLACK and looks_like_fluorescence(coarsest.sample()):
             raise SlideError(path, f"has three dark channels, like fluorescence. {BRIGHTFIELD_ONLY}")

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 
 import numpy as np
-from tifffile import TiffFile
+from tifffile import COMPRESSION, TiffFile
 
 from napari_hcft.slides.pixel_size import same_mpp
 from napari_hcft.slides.slide import MAX_SIDE, MAX_UNTILED_PIXELS, Pixels, room
@@ -17,7 +17,7 @@ Scene = list[TiffImage]
 
 # Scenes may be scanned at 10x and at 40x. A photograph of the whole glass is coarser still.
 _MAX_SCENE_MPP_RATIO = 4.5
-_SPOTS_ACROSS, _SPOT_SIDE, _MAX_SPOT_SIDE = 5, 16, 512
+_SPOT_SIDE, _MAX_SPOT_SIDE = 16, 512
 _MAX_SPOT_DIFFERENCE = 16
 _MAX_HALVINGS = 10
 
@@ -42,6 +42,16 @@ def largest_scene(scenes: list[Scene]) -> int:
     """The number, from 1, of the scene that a file's plain name stands for."""
     areas = [scene[0].area for scene in scenes]
     return areas.index(max(areas)) + 1
+
+
+def sound_levels(scene: Scene) -> Scene:
+    """libvips converts each JPEG 2000 level to YCbCr once more than the last, so only level 0 is right."""
+    base = scene[0]
+    if len(scene) > 1 and base.page.compression == COMPRESSION.JPEG_2000_LOSSY:
+        ratio = base.size[0] / scene[1].size[0]
+        if not _show_the_same(scene[1], base, ratio, spots_across=2):
+            return [base]
+    return scene
 
 
 def reason_not_to_read(image: TiffImage) -> str | None:
@@ -133,13 +143,13 @@ def _is_padded_level(image: TiffImage, base: TiffImage) -> bool:
     return False
 
 
-def _show_the_same(small: TiffImage, large: TiffImage, ratio: float) -> bool:
+def _show_the_same(small: TiffImage, large: TiffImage, ratio: float, spots_across: int = 5) -> bool:
     """Whether two images have the same colours at some spots. One spot may differ, as a tile may be lost."""
     if reason_not_to_read(small) or reason_not_to_read(large):
         return False
     extent = np.divide(large.size, ratio)
     side = max(1, int(min(_SPOT_SIDE, *extent, _MAX_SPOT_SIDE / ratio)))
-    shares = (np.argwhere(np.ones((_SPOTS_ACROSS, _SPOTS_ACROSS))) + 0.5) / _SPOTS_ACROSS
+    shares = (np.argwhere(np.ones((spots_across, spots_across))) + 0.5) / spots_across
     corners = (shares * (extent - side)).astype(np.int64)
     small_colours = _mean_colours(small, corners, side)
     large_colours = _mean_colours(large, np.rint(corners * ratio).astype(np.int64), round(side * ratio))

@@ -81,10 +81,13 @@ def test_jpeg_2000_that_decodes_as_rgb_is_not_converted_twice(pixels, photometri
     assert np.array_equal(whole(open_slide(tmp_path / "a.tif")), pixels)
 
 
-def test_libvips_jpeg_2000_is_ycbcr_though_its_tag_says_rgb(tmp_path):
-    pixels = whole(open_slide(write_like_libvips(tmp_path / "a.tif", SMALL)))
-    assert pixels[0, 0].tolist() == [244, 244, 244]
-    assert difference(pixels, SMALL) < 1
+@pytest.mark.parametrize(("spoil_levels", "level_count"), [(True, 1), (False, 2)])
+def test_libvips_jpeg_2000_has_the_right_colours_at_every_size(spoil_levels, level_count, tmp_path):
+    slide = open_slide(write_like_libvips(tmp_path / "a.tif", SMALL, spoil_levels=spoil_levels))
+    assert len(slide.levels) == level_count
+    assert whole(slide)[0, 0].tolist() == [244, 244, 244]
+    assert difference(whole(slide), SMALL) < 1
+    assert difference(slide.read_overview(2)[0], shrunk(SMALL, 2)) < 1
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
