@@ -2,6 +2,7 @@ import pytest
 from scenes import edit_rows, make_study, read_rows, scene, write_rows, write_tiff
 
 from napari_hcft import HcftError, Study
+from napari_hcft.store.version import FORMAT
 from napari_hcft.workflow.intake.creation import draft_study
 
 
@@ -73,7 +74,7 @@ def test_an_existing_study_is_never_overwritten(study, cohort, weights):
             "selection: there is no setting 'base_cuont'. Did you mean 'base_count'",
         ),
         ("owner_share = 0.5", "owner_share = 0.2", "selection.owner_share"),
-        ("format = 1", "format = 99", "format 99"),
+        (f"format = {FORMAT}", "format = 99", "format 99"),
         ("[task]", "[task", "not valid TOML"),
     ],
 )
