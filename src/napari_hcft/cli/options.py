@@ -39,6 +39,16 @@ Labels = Annotated[
 ]
 Features = Annotated[Path | None, Option(metavar="DIR", help="Features that CLAM, TRIDENT or STAMP made.")]
 Annotations = Annotated[Path | None, Option(metavar="DIR", help="Lesion outlines, to score heatmaps.")]
+TeachFrom = Annotated[
+    Path | None, Option(metavar="DIR", help="Outlines of some training slides, to learn from as verdicts.")
+]
+CompleteOutlines = Annotated[
+    bool | None,
+    Option(
+        "--complete-outlines/--partial-outlines",
+        help="Whether those hold every lesion, so that the rest is normal. [default: partial]",
+    ),
+]
 Masks = Annotated[Path | None, Option(metavar="DIR", help="Your own tissue masks or regions.")]
 SkipUnusable = Annotated[bool, Option("--skip-unusable", help="Go on without faulty rows and slides.")]
 Pseudonyms = Annotated[bool, Option("--pseudonyms", help="Replace the ids of slides and patients.")]

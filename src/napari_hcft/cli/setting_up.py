@@ -18,6 +18,7 @@ from napari_hcft.cli.options import (
     PATCHES,
     Annotations,
     Column,
+    CompleteOutlines,
     Device,
     Encoder,
     Features,
@@ -28,6 +29,7 @@ from napari_hcft.cli.options import (
     SlideFolder,
     SlideMpp,
     StudyPath,
+    TeachFrom,
     Weights,
 )
 from napari_hcft.errors import HcftError, bulleted
@@ -90,6 +92,8 @@ def init(
         str | None, Option(help="For subtypes, the class that every slide may contain.")
     ] = None,
     annotations: Annotations = None,
+    teach_from: TeachFrom = None,
+    complete_outlines: CompleteOutlines = None,
     mpp: Annotated[
         float | None, Option(help=f"{MPP_HELP} [default: {PATCHES.mpp}, or the data set's]")
     ] = None,
@@ -128,6 +132,8 @@ def init(
             task=task,
             normal=normal,
             annotations=annotations,
+            teach_from=teach_from,
+            complete_outlines=bool(complete_outlines),
             recipe=recipe,
             settings={
                 "seed": seed,
@@ -150,6 +156,8 @@ def update(
     slides: SlideFolder = None,
     features: Features = None,
     annotations: Annotations = None,
+    teach_from: TeachFrom = None,
+    complete_outlines: CompleteOutlines = None,
     masks: Masks = None,
     slide_mpp: SlideMpp = None,
     slide_column: Column = None,
@@ -168,6 +176,8 @@ def update(
             slides=slides,
             features=features,
             annotations=annotations,
+            teach_from=teach_from,
+            complete_outlines=complete_outlines,
             masks=masks,
             slide_mpp=slide_mpp,
             columns=_columns(slide_column, label_column, patient_column, split_column),

@@ -1,4 +1,4 @@
-"""Lesion outlines, and the true class of each patch. They score; they never train."""
+"""Lesion outlines, and the true class of each patch."""
 
 import re
 from collections import defaultdict
@@ -31,6 +31,8 @@ _DEFAULT_LAYER = re.compile(r"(layer|annotation) [\d\-: ]+")
 class Annotation:
     outlines: Outlines
     """Only of the classes that have some area."""
+    normal: shapely.Geometry
+    """What is outlined as normal, or as a region that was searched for lesions."""
     without_area: int
     """How many points, lines and the like the file has."""
     without_group: int
@@ -72,7 +74,10 @@ def read_annotation(
                 f'Say which it is with --group "CLASS={drawn.group}".',
             )
         areas[meanings[drawn.group.casefold()]].append(drawn.area)
-    return Annotation(_lesions(areas), len(everything) - len(drawings), without_group)
+    normal = [each.area for each in drawings if each.group and meanings[each.group.casefold()] == _NOT_LESION]
+    return Annotation(
+        _lesions(areas), shapely.union_all(normal), len(everything) - len(drawings), without_group
+    )
 
 
 def _meanings(task: Task, own_lesion: int, groups: Mapping[str, Sequence[str]]) -> dict[str, int]:

@@ -25,6 +25,10 @@ class Config:
     features: Path | None = None
     """Made by another tool. The study then needs no slides."""
     annotations: Path | None = None
+    teach_from: Path | None = None
+    """Outlines of training slides, which count as verdicts."""
+    complete_outlines: bool = False
+    """Whether those hold every lesion of their slides, so that the rest is normal."""
     shares_with: Path | None = None
     """The study that this one is a run of."""
     unannotated: tuple[str, ...] = ()
@@ -37,13 +41,15 @@ class Config:
     """That of the file which it was read from."""
 
 
-_FOLDERS = ("slides", "features", "annotations", "shares_with")
+_FOLDERS = ("slides", "features", "annotations", "teach_from", "shares_with")
 
 
 class _Sources(Section):
     slides: str = ""
     features: str = ""
     annotations: str = ""
+    teach_from: str = ""
+    complete_outlines: bool = False
     shares_with: str = ""
     unannotated: tuple[str, ...] = ()
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)

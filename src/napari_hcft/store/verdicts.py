@@ -7,6 +7,7 @@ copies of a study are merged by copying files.
 import os
 import secrets
 from codecs import BOM_UTF8
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -45,6 +46,10 @@ class Action(BaseModel):
     """What each id in `places` then stood for. Format 1 did not say."""
     bulk: bool = False
     target: str | None = None
+
+    @property
+    def slide_names(self) -> Collection[str]:
+        return self.slides.keys() or {place[0] for place in self.places}
 
     @property
     def position(self) -> tuple[int, datetime, str]:

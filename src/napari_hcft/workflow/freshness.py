@@ -10,7 +10,6 @@ from napari_hcft.errors import SlideError
 from napari_hcft.settings import EncoderSettings
 from napari_hcft.slides.opening import fingerprint
 from napari_hcft.store.rounds import Plan, RoundKind, SlideSeen
-from napari_hcft.store.verdicts import Action
 from napari_hcft.study_settings import Settings
 from napari_hcft.workflow.state import State
 
@@ -55,25 +54,6 @@ def weights_fingerprint(encoder: EncoderSettings) -> str | None:
     with suppress(SlideError):
         return " ".join(map(fingerprint, files)) or None
     return None
-
-
-def teaching(state: State, actions: Iterable[Action]) -> list[str]:
-    """The ids of the verdicts that a round would learn from: those on today's training slides."""
-
-    def teaches(action: Action) -> bool:
-        names = action.slides or {place[0] for place in action.places}
-        return any(
-            state.entries[slide].split == Split.TRAIN
-            for name in names
-            for slide in judged_slides(state, action, name)
-        )
-
-    return [action.id for action in actions if teaches(action)]
-
-
-def judged_slides(state: State, action: Action, name: str) -> list[str]:
-    """Today's ids for the slide that a verdict knew as `name`."""
-    return state.slides_that_were(name, action.slides.get(name) or state.format_1_slides.get(name))
 
 
 def _slide_changes(then: Mapping[str, SlideSeen], now: Mapping[str, SlideSeen]) -> list[str]:

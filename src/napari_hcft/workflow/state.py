@@ -11,6 +11,8 @@ from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.cohort.patients import patient_key
 from napari_hcft.errors import HcftError, SlideError, did_you_mean
 from napari_hcft.slides import Slide, open_slide
+from napari_hcft.slides.annotation_files import Frame
+from napari_hcft.slides.annotations import Annotation, read_annotation
 from napari_hcft.slides.opening import fingerprint
 from napari_hcft.slides.tissue import Tissue, detect_tissue
 from napari_hcft.store.config import Config, read_config
@@ -184,6 +186,14 @@ class State:
             return known or (0, 0)
         with self.open_slide(slide) as opened:
             return opened.origin
+
+    def read_annotation(self, slide: str, path: Path) -> Annotation:
+        def size() -> tuple[int, int]:
+            with self.open_slide(slide) as opened:
+                return opened.width, opened.height
+
+        frame = Frame(lambda: self.origin(slide), size)
+        return read_annotation(path, frame, self.settings.task, self.entries[slide].label, self.config.groups)
 
     def tissue(self, name: str, slide: Slide, *, painted: bool = True) -> Tissue:
         """The painted mask if there is one. Otherwise it is detected, once."""

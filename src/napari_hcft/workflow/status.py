@@ -12,8 +12,9 @@ from napari_hcft.metrics.classification import SlideMetrics
 from napari_hcft.store.rounds import Record, RoundFolder, RoundKind, Step
 from napari_hcft.store.verdicts import Action, VerdictLog
 from napari_hcft.workflow.best_round import best_round, split_metrics
-from napari_hcft.workflow.freshness import changes, judged_slides, teaching
+from napari_hcft.workflow.freshness import changes
 from napari_hcft.workflow.state import State
+from napari_hcft.workflow.teaching import judged_slides, teaching
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ def read_status(state: State) -> Status:
     state.look_at_slides()
     log = VerdictLog(state.folder.verdicts)
     actions, failures = log.in_force(), state.failures()
-    in_force = {action.id for action in actions}
+    taught = set(teaching(state, actions))
+    in_force = taught | {action.id for action in actions}
     rounds: list[RoundStatus] = []
     for folder in map(state.folder.round, count()):
         if not (record := folder.find_record()):
@@ -102,7 +104,7 @@ def read_status(state: State) -> Status:
         running=running,
         failures=failures,
         damage=state.damage(),
-        new_verdicts=len(set(teaching(state, actions)) - set(latest.verdicts if latest else ())),
+        new_verdicts=len(taught - set(latest.verdicts if latest else ())),
         set_aside=set_aside.total(),
         notes=[*_damage_notes(state, rounds), *log.problems, *_set_aside_notes(set_aside)],
     )
@@ -129,7 +131,7 @@ def _round_status(
     plan, parent = record.plan, parent_among(earlier)
     outdated = changes(state, plan, failures)
     if undone := len(set(record.tuning.verdicts if record.tuning else ()) - verdicts):
-        outdated.append(f"{undone} of the verdicts that it learnt from have been undone")
+        outdated.append(f"{undone} of the verdicts or outlines that it learnt from were undone")
     orphaned = parent is not None and parent.record.plan.id != plan.parent_id
     if orphaned:
         outdated.append("the round that it builds on has been replaced")
@@ -166,8 +168,7 @@ def _set_aside(state: State, actions: Sequence[Action]) -> Counter[str]:
     """For each slide that has left the study, how many of its places have a verdict."""
     places = set()
     for action in actions:
-        names = action.slides or {place[0] for place in action.places}
-        if gone := {name for name in names if not judged_slides(state, action, name)}:
+        if gone := {name for name in action.slide_names if not judged_slides(state, action, name)}:
             places |= {place[:4] for place in action.places if place[0] in gone}
     return Counter(slide for slide, *_ in places)
 

@@ -83,6 +83,8 @@ class Study:
         task: TaskKind = "ordered",
         normal: str | None = None,
         annotations: PathLike | None = None,
+        teach_from: PathLike | None = None,
+        complete_outlines: bool = False,
         recipe: Recipe = "default",
         settings: Mapping[str, Any] | None = None,
         slide_mpp: float | None = None,
@@ -118,6 +120,10 @@ class Study:
             For subtypes, the class that every slide may contain.
         annotations : str or Path, optional
             A folder of lesion outlines, which score heatmaps and never train anything.
+        teach_from : str or Path, optional
+            A folder of outlines of some training slides, which count as verdicts and score nothing.
+        complete_outlines : bool
+            Whether those hold every lesion of their slides, so that the rest is normal.
         recipe : {"default", "paper"}
         settings : mapping, optional
             Laid over the recipe, nested as in `study.toml`: `{"patches": {"mpp": 1, "size": 128}}`.
@@ -146,6 +152,8 @@ class Study:
             task=task,
             normal=normal,
             annotations=annotations,
+            teach_from=teach_from,
+            complete_outlines=complete_outlines,
             recipe=recipe,
             settings=settings,
             slide_mpp=slide_mpp,
@@ -191,6 +199,8 @@ class Study:
         slides: PathLike | None = None,
         features: PathLike | None = None,
         annotations: PathLike | None = None,
+        teach_from: PathLike | None = None,
+        complete_outlines: bool | None = None,
         masks: PathLike | None = None,
         slide_mpp: float | None = None,
         columns: Mapping[str, str] | None = None,
@@ -203,9 +213,9 @@ class Study:
         ----------
         labels : str or Path, optional
             A table whose rows are added to the study's own, or laid over them.
-        slides, features, annotations : str or Path, optional
+        slides, features, annotations, teach_from : str or Path, optional
             Where these now are.
-        masks, slide_mpp, columns, skip_unusable
+        complete_outlines, masks, slide_mpp, columns, skip_unusable
             As in `create`.
         """
         draft = draft_update(
@@ -214,6 +224,8 @@ class Study:
             slides=slides,
             features=features,
             annotations=annotations,
+            teach_from=teach_from,
+            complete_outlines=complete_outlines,
             masks=masks,
             slide_mpp=slide_mpp,
             columns=columns,

@@ -1,5 +1,6 @@
 """Reading every annotation file before any compute, and naming whatever in them will not be used."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import shapely
 
-from napari_hcft.cohort.entries import Entry
+from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.errors import SlideError, some_of
 from napari_hcft.execution.batch import each_slide_in_threads
 from napari_hcft.progress import Reporter, Stage
@@ -29,20 +30,40 @@ class _Summary:
 
 
 def check_annotations(intake: Intake, config: Config, report: Reporter) -> None:
-    assert config.annotations
-    entries, lesions = {entry.id: entry for entry in intake.entries}, intake.task.lesions
-    found = find_slide_files(config.annotations, {name: e.file for name, e in entries.items()}, config.slides)
-    outcome = each_slide_in_threads(
-        lambda name: _summarise(found.files[name], entries[name], config),
-        [name for name in found.files if name not in config.unannotated],
-        Stage.INTAKE,
-        report,
-    )
-    intake.blockers += map(str, outcome.failures.values())
-    read = [(entries[name], found.files[name].name, summary) for name, summary in outcome.results.items()]
+    """The outlines that teach, and then those that score."""
+    teaching = _check_teaching(intake, config, config.teach_from, report) if config.teach_from else set()
+    if config.annotations:
+        _check_scoring(intake, config, config.annotations, teaching, report)
+
+
+def _check_teaching(intake: Intake, config: Config, folder: Path, report: Reporter) -> set[str]:
+    """Returns the slides that will teach."""
+    files = _find(intake, config, folder)
+    training = {entry.id for entry in intake.entries if entry.split == Split.TRAIN}
+    taught = {name: path for name, path in files.items() if name in training}
+    _read(intake, config, taught, report)
+    if held_out := sorted(path.name for name, path in files.items() if name not in training):
+        intake.notes.append(f"Not of training slides, so they teach nothing: {some_of(held_out)}.")
+    if not taught:
+        intake.blockers.append(f"{folder}: holds no outlines of a training slide to teach from.")
+    elif not config.complete_outlines:
+        intake.notes.append(
+            f"Outlines of {len(taught)} slide(s) will teach. Tissue outside them is left to the model, "
+            "unless you say that they are complete."
+        )
+    return set(taught)
+
+
+def _check_scoring(
+    intake: Intake, config: Config, folder: Path, teaching: set[str], report: Reporter
+) -> None:
+    files, lesions = _find(intake, config, folder), intake.task.lesions
+    unused = teaching | set(config.unannotated)
+    read = _read(intake, config, {name: path for name, path in files.items() if name not in unused}, report)
     remarks = {
+        "Their outlines teach, so they are left out of patch-level scores": sorted(teaching & files.keys()),
         "No annotation file, so left out of patch-level scores": [
-            name for name, entry in entries.items() if entry.label in lesions and name not in found.files
+            entry.id for entry in intake.entries if entry.label in lesions and entry.id not in files
         ],
         "No lesion is outlined, so their slides are left out of patch-level scores": [
             file for entry, file, summary in read if entry.label in lesions and not summary.has_lesion
@@ -50,6 +71,26 @@ def check_annotations(intake: Intake, config: Config, report: Reporter) -> None:
         "Lesions are outlined, and will count, though their slides are normal": [
             file for entry, file, summary in read if entry.label not in lesions and summary.has_lesion
         ],
+    }
+    _remark(intake, remarks)
+
+
+def _find(intake: Intake, config: Config, folder: Path) -> dict[str, Path]:
+    found = find_slide_files(folder, {entry.id: entry.file for entry in intake.entries}, config.slides)
+    intake.notes += [note for note in found.notes if note not in intake.notes]
+    return found.files
+
+
+def _read(
+    intake: Intake, config: Config, files: Mapping[str, Path], report: Reporter
+) -> list[tuple[Entry, str, _Summary]]:
+    entries = {entry.id: entry for entry in intake.entries}
+    outcome = each_slide_in_threads(
+        lambda name: _summarise(files[name], entries[name], config), list(files), Stage.INTAKE, report
+    )
+    intake.blockers += map(str, outcome.failures.values())
+    read = [(entries[name], files[name].name, summary) for name, summary in outcome.results.items()]
+    remarks = {
         "Points and lines outline nothing, and are not used": [
             f"{summary.without_area} in {file}" for _, file, summary in read if summary.without_area
         ],
@@ -60,7 +101,11 @@ def check_annotations(intake: Intake, config: Config, report: Reporter) -> None:
             f"{summary.outside} in {file}" for _, file, summary in read if summary.outside
         ],
     }
-    intake.notes += found.notes
+    _remark(intake, remarks)
+    return read
+
+
+def _remark(intake: Intake, remarks: Mapping[str, list[str]]) -> None:
     intake.notes += [f"{remark}: {some_of(names)}." for remark, names in remarks.items() if names]
 
 

@@ -126,8 +126,7 @@ def take_in(
     intake.notes += _rare_classes(intake)
     if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
         intake.notes.append(f"Rows with no split join their patient's, or else training: {blank} of them.")
-    if config.annotations:
-        check_annotations(intake, config, report)
+    check_annotations(intake, config, report)
 
 
 def _parse_rows(intake: Intake, rows: Sequence[Row]) -> list[Entry]:

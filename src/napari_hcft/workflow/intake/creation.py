@@ -82,6 +82,8 @@ def draft_study(
     task: TaskKind = "ordered",
     normal: str | None = None,
     annotations: PathLike | None = None,
+    teach_from: PathLike | None = None,
+    complete_outlines: bool = False,
     recipe: Recipe = "default",
     settings: Mapping[str, Any] | None = None,
     slide_mpp: float | None = None,
@@ -120,6 +122,8 @@ def draft_study(
         folder,
         _whole(features),
         _whole(annotations),
+        teach_from=_whole(teach_from),
+        complete_outlines=complete_outlines,
         unannotated=unannotated,
         groups=groups or {},
         columns=table.columns,
@@ -142,6 +146,8 @@ def draft_update(
     slides: PathLike | None = None,
     features: PathLike | None = None,
     annotations: PathLike | None = None,
+    teach_from: PathLike | None = None,
+    complete_outlines: bool | None = None,
     masks: PathLike | None = None,
     slide_mpp: float | None = None,
     columns: Mapping[str, str] | None = None,
@@ -150,9 +156,11 @@ def draft_update(
     """Check a study with new folders, or with the rows of `labels` added to its own or laid over them."""
     if features and not state.config.features:
         raise HcftError(f"{state.folder.path}: makes its own features. Start a new study from imported ones.")
-    given = {"slides": slides, "features": features, "annotations": annotations}
+    given = {"slides": slides, "features": features, "annotations": annotations, "teach_from": teach_from}
     folders: dict[str, Any] = {name: _whole(folder) for name, folder in given.items() if folder}
     config = replace(state.config, **folders)
+    if complete_outlines is not None:
+        config = replace(config, complete_outlines=complete_outlines)
     intake, table = Intake(config.settings.task), None
     if labels:
         table = read_table(Path(labels), columns, remembered=config.columns)

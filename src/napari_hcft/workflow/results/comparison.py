@@ -151,7 +151,10 @@ def _digest(*parts: object) -> str:
 def _prepared(state: State, trial: Trial) -> State:
     folder = StudyFolder(state.folder.runs / _run_name(trial))
     write_entries(folder.entries, trial.entries, trial.settings.task)
-    write_config(folder.config, replace(state.config, settings=trial.settings, shares_with=state.folder.path))
+    write_config(
+        folder.config,
+        replace(state.config, settings=trial.settings, teach_from=None, shares_with=state.folder.path),
+    )
     return State.read(folder.path)
 
 

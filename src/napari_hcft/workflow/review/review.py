@@ -14,13 +14,15 @@ from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.slides.grid import patch_span
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.verdicts import Action, Verdict, VerdictLog
-from napari_hcft.workflow.freshness import teaching
 from napari_hcft.workflow.review.filters import PatchFilter
 from napari_hcft.workflow.review.labelling import PLACE, as_hard_negatives, labelled
+from napari_hcft.workflow.review.marks import Mark
+from napari_hcft.workflow.review.outlines import outline_marks
 from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.review.similar import similar_places
 from napari_hcft.workflow.review.verdicts import Verdicts
 from napari_hcft.workflow.state import State
+from napari_hcft.workflow.teaching import outline_files, teaching
 
 if TYPE_CHECKING:
     from napari_hcft.training.dataset import PatchDataset
@@ -159,7 +161,7 @@ class Review:
             For "relabel", one of `task.patch_labels`.
         bulk : bool
             Whether the patches were judged together, as a cluster is. More than 40 always are. A bulk
-            verdict leaves alone the patches that someone has judged singly.
+            verdict leaves alone the patches that someone has judged singly or outlined.
 
         Returns
         -------
@@ -178,7 +180,7 @@ class Review:
         labels = self._labels_given(patches, verdict, label)
         takes = np.ones(len(patches), bool)
         if bulk:
-            takes &= (patches["source"] != "person").to_numpy()
+            takes &= patches["source"].isin(["model", "bulk"]).to_numpy()
         if verdict == Verdict.ACCEPT:
             takes &= labels != DROPPED
         if not takes.any():
@@ -270,7 +272,20 @@ class Review:
         selected = stored.patches.rename(columns={"label": "model_label"})
         self._selected = selected.drop(columns=["split", "slide_class"])
         self._spans = selected.groupby("slide")["span"].first().to_dict()
-        self._verdicts = Verdicts(state, self._spans)
+        self._verdicts = Verdicts(state, self._spans, self._outline_marks())
+
+    def _outline_marks(self) -> dict[str, list[Mark]]:
+        state, marks = self._state, {}
+        scores = state.scores(self._parent)
+        for slide, path in outline_files(state).items():
+            if scored := scores.read(slide):
+                marks[slide] = outline_marks(
+                    state.read_annotation(slide, path),
+                    scored.grid,
+                    has_normal=self.task.has_normal,
+                    complete=state.config.complete_outlines,
+                )
+        return marks
 
     def _take_verdicts(self) -> None:
         self.actions = self._log.in_force()

@@ -19,14 +19,18 @@ from napari_hcft.workflow.state import State
 _COLUMNS = {"slide": str, "x": int, "y": int, "span": int, "given": int}
 _COLUMNS |= dict.fromkeys(("verdict", "source", "reviewer"), str)
 
+# A look at one patch outranks an outline, and that a verdict on a whole cluster, whichever came first.
+_RANKS = {"bulk": 0, "outline": 1, "person": 2}
+
 
 class Verdicts:
     """A slide's verdicts are worked out again only when they change, so a key press stays quick."""
 
-    def __init__(self, state: State, spans: Mapping[str, int]) -> None:
+    def __init__(self, state: State, spans: Mapping[str, int], outlined: Mapping[str, list[Mark]]) -> None:
         """`spans` gives the side of each slide's patches, where that is known."""
         self._state = state
         self._spans = spans
+        self._outlined = outlined
         self._numbers = _label_numbers(state.settings.task, state.config.groups)
         self._marks: dict[str, dict[str, list[Mark]]] = {}
         """By action, then by slide."""
@@ -50,7 +54,7 @@ class Verdicts:
 
     def table(self, slides: Iterable[str] | None = None) -> pd.DataFrame:
         """One row for each patch with a verdict, on these slides or on all. `given` is its label."""
-        wanted = sorted(self._actions_of) if slides is None else slides
+        wanted = sorted({*self._actions_of, *self._outlined}) if slides is None else slides
         rows = [(slide, *mark) for slide in wanted for mark in self._on(slide)[0]]
         return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
@@ -64,9 +68,10 @@ class Verdicts:
 
     def _on(self, slide: str) -> tuple[list[Mark], int]:
         if slide not in self._placed:
-            # A look at one patch outranks a verdict on its whole cluster, whichever came first.
-            actions = sorted(self._actions_of[slide].values(), key=lambda a: (not a.bulk, *a.position))
+            actions = sorted(self._actions_of[slide].values(), key=lambda action: action.position)
             marks = [mark for action in actions for mark in self._marks[action.id][slide]]
+            marks += self._outlined.get(slide, [])
+            marks.sort(key=lambda mark: _RANKS[mark.source])
             self._placed[slide] = on_patches(marks, self._spans.get(slide), self._state.settings.task.lesions)
         return self._placed[slide]
 
