@@ -20,6 +20,8 @@ plugins:
         python:
           paths: [src]
           options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

@@ -1,7 +1,6 @@
 """Fills the reference pages from the code when the manual is built."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import typer
 
@@ -20,25 +19,35 @@ def _shown(value: object) -> str:
     return "not set" if value is None else f"`{str(value).lower()}`"
 
 
-def _settings(title: str, section: type[Section], recipe: dict[str, Any]) -> Iterator[str]:
-    yield f"### {title}\n\n| Setting | Default recipe | Paper's | Meaning |\n|---|---|---|---|"
-    inner = {}
-    for name, field in section.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            inner[name] = field.annotation
-        elif field.is_required():
-            yield f"| `{name}` | | | {field.description} |"
-        elif name != "background":
-            ours, papers = _shown(recipe.get(name, field.default)), _shown(field.default)
-            yield f"| `{name}` | {ours} | {papers} | {field.description} |"
-    for name, kind in inner.items():
-        yield ""
-        yield from _settings(f"`[{name}]`", kind, recipe.get(name, {}))
+def _table(title: str, default: Section, paper: Section | None = None) -> Iterator[str]:
+    """With the paper's values beside the default ones, if it has the same settings."""
+    columns = ["Default recipe", "Paper's"] if paper else ["Default"]
+    yield f"\n### {title}\n\n| Setting | {' | '.join(columns)} | Meaning |\n{'|---' * (len(columns) + 2)}|"
+    for name, field in type(default).model_fields.items():
+        if isinstance(getattr(default, name), Section) or name == "background":
+            continue
+        values = [_shown(getattr(section, name)) for section in (default, paper) if section]
+        if field.is_required():
+            values = [""] * len(values)
+        yield f"| `{name}` | {' | '.join(values)} | {field.description} |"
+
+
+def _settings() -> Iterator[str]:
+    default = Settings(task={"classes": ["normal", "tumor"]}, **RECIPES["default"])
+    paper = default.changed({"recipe": "paper"})
+    yield from _table("Top level", default, paper)
+    for name, section in default:
+        if name == "selection":
+            yield from _table("`[selection]` in the default recipe", section)
+            yield from _table("`[selection]` in the paper's recipe", paper.selection)
+            for method in ("bcl", "wsi-ft"):
+                rival = default.changed({"selection": {"method": method}})
+                yield from _table(f"`[selection]` for `{method}`", rival.selection)
+        elif isinstance(section, Section):
+            yield from _table(f"`[{name}]`", section, getattr(paper, name))
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
     if "<!-- commands -->" in markdown:
         return markdown.replace("<!-- commands -->", "\n".join(_commands()))
-    return markdown.replace(
-        "<!-- settings -->", "\n".join(_settings("Top level", Settings, RECIPES["default"]))
-    )
+    return markdown.replace("<!-- settings -->", "\n".join(_settings()))

@@ -16,6 +16,7 @@ def test_the_python_example_runs(own_cohort, weights, monkeypatch):
     monkeypatch.chdir(own_cohort)
     names = {"settings": QUICK | {"encoder": {"name": "resnet18", "weights": weights}}}
     exec(example, names)
+    assert names["image"].shape == (3, 32, 32)
     assert names["patches"].shape == (8, 32, 32, 3)
     assert [row["source"] for row in read_rows(own_cohort / "patches/manifest.csv")].count("model") > 0
 

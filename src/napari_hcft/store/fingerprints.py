@@ -11,7 +11,7 @@ from napari_hcft.slides.opening import fingerprint, main_file
 from napari_hcft.store.json_files import read_json, write_json
 
 
-class Pixels(NamedTuple):
+class Revision(NamedTuple):
     """All that a slide's patches depend on, besides the study's settings. It is stored as its text."""
 
     content: str | None
@@ -37,7 +37,7 @@ class SlideVersion(BaseModel):
 
     @property
     def content(self) -> str | None:
-        return Pixels.parse(self.pixels).content
+        return Revision.parse(self.pixels).content
 
 
 class _File(BaseModel):

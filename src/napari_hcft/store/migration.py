@@ -10,7 +10,7 @@ from contextlib import suppress
 from pydantic import RootModel
 
 from napari_hcft.store.config import Config, write_config
-from napari_hcft.store.fingerprints import Pixels, SlideVersion
+from napari_hcft.store.fingerprints import Revision, SlideVersion
 from napari_hcft.store.folder import StudyFolder
 from napari_hcft.store.json_files import read_json, write_json
 
@@ -41,7 +41,7 @@ def _slides_by_id(folder: StudyFolder) -> dict[str, SlideVersion]:
     """People judged the slides as the latest round saw them. Other slides are as they were last opened."""
     sources = read_json(folder.sources, _Contents)
     slides = {
-        name: SlideVersion(label="", pixels=str(Pixels(content, None, None)))
+        name: SlideVersion(label="", pixels=str(Revision(content, None, None)))
         for name, content in (sources.root if sources else {}).items()
     }
     for round in folder.rounds():

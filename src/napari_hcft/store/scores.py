@@ -11,7 +11,7 @@ from napari_hcft.files import rename
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import ScoredSlide, read_embedding, read_scores, scored_pixels, write_scores
-from napari_hcft.store.fingerprints import Pixels
+from napari_hcft.store.fingerprints import Revision
 from napari_hcft.store.json_files import read_json, write_json
 from napari_hcft.store.rounds import RoundFolder
 
@@ -46,7 +46,7 @@ class RoundScores:
 
     def contents(self) -> dict[str, str | None]:
         """The content that each id stood for when it was scored."""
-        return {name: Pixels.parse(prediction.pixels).content for name, prediction in self._index.items()}
+        return {name: Revision.parse(prediction.pixels).content for name, prediction in self._index.items()}
 
     def holds(self, slide: str) -> bool:
         return self._from_file(slide, lambda path: True) is not None
@@ -60,8 +60,8 @@ class RoundScores:
     def write(self, slide: str, scored: ScoredSlide, embedding: Floats) -> None:
         """Call `save` after the last."""
         pixels, earlier = self._pixels_of(slide), self._index.get(slide)
-        content = earlier and Pixels.parse(earlier.pixels).content
-        if earlier and content != Pixels.parse(pixels).content and self._folder.scores(slide).exists():
+        content = earlier and Revision.parse(earlier.pixels).content
+        if earlier and content != Revision.parse(pixels).content and self._folder.scores(slide).exists():
             # The slide that had this id may now have another.
             aside = f"{slide}.{content}"
             rename(self._folder.scores(slide), self._folder.scores(aside))

@@ -18,7 +18,7 @@ from napari_hcft.slides.tissue import Tissue, detect_tissue
 from napari_hcft.store.config import Config, read_config
 from napari_hcft.store.entries import read_entries
 from napari_hcft.store.failures import read_failures
-from napari_hcft.store.fingerprints import Fingerprints, Pixels, SlideVersion
+from napari_hcft.store.fingerprints import Fingerprints, Revision, SlideVersion
 from napari_hcft.store.folder import StudyFolder
 from napari_hcft.store.migration import format_1_slides, migrate
 from napari_hcft.store.rounds import Record, SlideSeen
@@ -94,7 +94,7 @@ class State:
     def pixels(self, slide: str) -> str:
         """Changes with the slide's content, its pixel size or its painted mask."""
         mpp = self.entries[slide].mpp
-        return str(Pixels(self.content(slide), None if mpp is None else str(mpp), self.mask_digest(slide)))
+        return str(Revision(self.content(slide), None if mpp is None else str(mpp), self.mask_digest(slide)))
 
     def version(self, slide: str) -> SlideVersion:
         return SlideVersion(label=self.label_of(self.entries[slide]), pixels=self.pixels(slide))

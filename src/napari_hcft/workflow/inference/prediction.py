@@ -39,6 +39,22 @@ _LIVE_GROUP_SIDE = 6
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a model makes of one slide.
+
+    Attributes
+    ----------
+    slide : str
+        Its id.
+    label : str
+        The likeliest class.
+    probability : dict
+        Of each class, by name.
+    grid : Grid
+        Its patches. `grid.raster(values)` lays one value per patch out as a picture.
+    scores : Scores
+        The patches' scores, such as `scores.heatmap(1)`.
+    """
+
     slide: str
     label: str
     probability: dict[str, float]
@@ -202,7 +218,24 @@ def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
 
 
 def load_model(path: PathLike, *, device: str = "auto") -> Model:
-    """Open a model file, or the best round of a study."""
+    """Open a model file, or the best round of a study.
+
+    Parameters
+    ----------
+    path : str or Path
+        A round's `model.safetensors`, or a study's folder.
+    device : {"auto", "cpu", "cuda", "mps"}
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> (prediction,) = load_model("study").predict("new/case_12.svs")
+    >>> prediction.label
+    'tumor'
+    """
     path = Path(path)
     if not path.is_dir():
         return Model(path, device)

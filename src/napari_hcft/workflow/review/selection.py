@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_hcft.errors import HcftError
-from napari_hcft.store.fingerprints import Pixels
+from napari_hcft.store.fingerprints import Revision
 from napari_hcft.store.rounds import Plan, RoundFolder
 from napari_hcft.store.selection import StoredSelection, read_selection
 from napari_hcft.workflow.review.erasing import erased
@@ -25,8 +25,8 @@ def current_selection(state: State, folder: RoundFolder, plan: Plan) -> StoredSe
         if not then or not (slides := state.slides_that_were(name, then)):
             continue
         slide = name if name in slides else slides[0]
-        now, pixels = state.version(slide), Pixels.parse(then.pixels)
-        if now.label == then.label and Pixels.parse(now.pixels).mpp == pixels.mpp:
+        now, pixels = state.version(slide), Revision.parse(then.pixels)
+        if now.label == then.label and Revision.parse(now.pixels).mpp == pixels.mpp:
             ids[rows[~erased(state, slide, pixels.mask, squares[rows])]] = slide
     kept = patches.assign(slide=ids.astype(str))[ids != ""]
     return replace(stored, patches=kept.drop_duplicates(["slide", "x", "y"]))

@@ -10,7 +10,7 @@ from napari_hcft.errors import HcftError
 from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.settings import BACKGROUND, HARD_NEGATIVE_SUFFIX, Task
 from napari_hcft.store import format_1
-from napari_hcft.store.fingerprints import Pixels, SlideVersion
+from napari_hcft.store.fingerprints import Revision, SlideVersion
 from napari_hcft.store.verdicts import Action, Place
 from napari_hcft.workflow.review.erasing import erased
 from napari_hcft.workflow.review.marks import Mark, on_patches
@@ -106,7 +106,7 @@ class Verdicts:
         if action.bulk and self.number_of(then.label) != self._state.entries[slide].label:
             marks = [mark for mark in marks if mark.label == DROPPED]
         squares = np.array([mark[:3] for mark in marks], int).reshape(-1, 3)
-        gone = erased(self._state, slide, Pixels.parse(then.pixels).mask, squares)
+        gone = erased(self._state, slide, Revision.parse(then.pixels).mask, squares)
         return [mark for mark, is_gone in zip(marks, gone, strict=True) if not is_gone]
 
     def _number(self, label: str | None) -> int:
