@@ -130,7 +130,19 @@ class Slide(ABC):
         return max(enough, default=0)
 
     def read_region(self, x: int, y: int, width: int, height: int, *, level: int = 0) -> Pixels:
-        """A box whose corner and size are in the pixels of `level`."""
+        """Read one box.
+
+        Parameters
+        ----------
+        x, y, width, height : int
+            Its top-left corner and its size, in the pixels of `level`.
+        level : int
+
+        Returns
+        -------
+        numpy.ndarray
+            Height x width x 3 bytes.
+        """
         box = room((1, height, width, 3))
         self.fill(box, level, np.array([[x, y]]))
         return box[0]
@@ -160,7 +172,22 @@ class Slide(ABC):
         return pixels, level.downsample * factor
 
     def read_patches(self, coords: ArrayLike, span: int, size: int | None = None) -> Pixels:
-        """Squares of `span` level-0 pixels with these top-left corners, each resized to `size`."""
+        """Read many squares. Those that share a stored tile share its decoding.
+
+        Parameters
+        ----------
+        coords : array_like
+            Their top-left corners, x then y, in level-0 pixels.
+        span : int
+            Their side, in level-0 pixels.
+        size : int, optional
+            The side to resize them to.
+
+        Returns
+        -------
+        numpy.ndarray
+            N x size x size x 3 bytes.
+        """
         corners = np.asarray(coords, np.int64).reshape(-1, 2)
         size = size or span
         patches = room((len(corners), size, size, 3))

@@ -29,10 +29,6 @@ class Tissue:
     downsample: float
     """Level-0 pixels per pixel of the mask."""
 
-    def touches(self, x: int, y: int, span: int) -> bool:
-        left, top, right, bottom = (round(edge / self.downsample) for edge in (x, y, x + span, y + span))
-        return bool(self.mask[top : max(bottom, top + 1), left : max(right, left + 1)].any())
-
 
 def required_mpp(slide: Slide) -> float:
     if slide.mpp is None and slide.pixel_size:

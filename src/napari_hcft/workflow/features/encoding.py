@@ -144,8 +144,35 @@ def extract(
 ) -> list[Path]:
     """Write `out/<slide id>.h5` for each slide, skipping those that are up to date.
 
-    `slide_mpp` is the pixel size of slides whose files give none, or, if all give one, a correction.
-    `device` may name several, or be "all".
+    Parameters
+    ----------
+    slides : str, Path or iterable of them
+        Slide files, or folders of them.
+    out : str or Path
+    mpp : float
+        Microns per patch pixel: 0.5 is 20x.
+    patch_size : int
+        The side of a patch, in pixels.
+    encoder : str
+        A preset, a timm model, or a folder that holds one.
+    weights : str or Path, optional
+        A local weights file, to use instead of downloading.
+    precision : {"auto", "float32", "int8"}
+    slide_mpp : float, optional
+        The pixel size of slides whose files give none or, if all give one, a correction.
+    device : str
+        "auto", "cpu", "cuda" or "mps"; several GPUs, as in "cuda:0,cuda:1"; or "all".
+    progress : callable, optional
+        Is given a `Progress` as the work goes on.
+
+    Returns
+    -------
+    list of Path
+        The files, each with `features` and `coords`.
+
+    Examples
+    --------
+    >>> extract("slides", "features", encoder="uni", mpp=0.5)
     """
     patches = validated(PatchSettings, {"mpp": mpp, "size": patch_size}, "Patches")
     named = {"name": encoder, "weights": weights and str(weights)}
