@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import openslide
-from tifffile import COMPRESSION, TiffFile
+from tifffile import COMPRESSION, TiffFile, TiffFileError
 
 from napari_hcft.errors import HcftError, SlideError
 from napari_hcft.files import PathLike
@@ -109,7 +109,7 @@ def _open(path: Path, scene: int | None) -> Slide:
             check_whole(path, file)
     slide = VendorSlide(path)
     if slide.pixel_size is None and suffix not in _NEVER_TIFF:
-        with suppress(ValueError), TiffFile(path) as file:
+        with suppress(TiffFileError), TiffFile(path) as file:
             if file.pages.first.imagewidth == slide.width:
                 slide.state_pixel_size(page_pixel_size(file.pages.first))
     return slide

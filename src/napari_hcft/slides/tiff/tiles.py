@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFileError, TiffPage
 
 from napari_hcft.slides.slide import GLASS, Coords, Pixels
 from napari_hcft.slides.tiff.codestreams import shrunken_jpeg
@@ -18,7 +18,7 @@ from napari_hcft.slides.tiff.colours import JPEG2000, Colours
 from napari_hcft.slides.tiff.metadata import TiffImage
 
 # What the codecs raise for a damaged tile.
-DECODING_ERRORS = (RuntimeError, ValueError, IndexError)
+DECODING_ERRORS = (RuntimeError, ValueError, IndexError, TiffFileError)
 _SAMPLED_TILES = 11  # A prime, so that they seldom fall in one column.
 
 

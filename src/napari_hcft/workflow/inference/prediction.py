@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_hcft.errors import SlideError
 from napari_hcft.exchange.features import find_features
 from napari_hcft.execution.batch import each_slide_in_threads, named_slides
 from napari_hcft.files import PathLike, write_csv, writing
@@ -19,7 +18,6 @@ from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.slides import open_slide
 from napari_hcft.slides.grid import Grid
-from napari_hcft.slides.opening import fingerprint
 from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.features.feeding import Feeder
@@ -197,13 +195,11 @@ class Model:
 
 def _pixel_sizes_given(study: State) -> dict[str, float]:
     """The `mpp` column of `slides.csv`, by fingerprint, so that it follows a slide that is copied."""
-    features, given = study.config.features, {}
-    for entry in study.entries.values():
-        if entry.mpp:
-            with suppress(SlideError):
-                path = features / entry.features if features else study.slide_path(entry.id)
-                given[fingerprint(path)] = entry.mpp
-    return given
+    return {
+        content: entry.mpp
+        for entry in study.entries.values()
+        if entry.mpp and (content := study.content(entry.id))
+    }
 
 
 def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
