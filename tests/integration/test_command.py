@@ -107,7 +107,7 @@ def test_looking_loads_neither_torch_nor_qt(arguments, finished):
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in loaded
-    assert not loaded & {"torch", "qtpy", "napari"}
+    assert not loaded & {"torch", "qtpy", "napari", "pandas", "scipy", "sklearn"}
 
 
 def test_the_demo_leaves_a_folder_with_other_files_alone(tmp_path):

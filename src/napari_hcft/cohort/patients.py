@@ -4,10 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from napari_hcft.cohort.entries import Entry
 
 
+@cache
 def patient_key(patient: str) -> tuple[str, ...]:
     """The same for one id however it was typed or saved: 7, 007 and 7.0, or P-01 and p1."""
     text = re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", patient).casefold())

@@ -5,7 +5,6 @@ from napari_hcft.errors import BatchError, HcftError, SlideError
 from napari_hcft.execution.machines import Machines
 from napari_hcft.progress import Reporter
 from napari_hcft.store.rounds import RoundKind, Step
-from napari_hcft.store.selection import write_selection
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.freshness import FOUNDATIONS, changed_settings
 from napari_hcft.workflow.rounds.planning import Goal, PlannedRound, plan_run
@@ -87,6 +86,7 @@ def _restore_selections(state: State, status: Status, machines: Machines, report
         folder, selected_in = state.folder.round(made.round), made.record.plan.selected_in
         if made.outdated or folder.has_result_of(Step.SELECT):
             continue
+        from napari_hcft.store.selection import write_selection  # These load pandas and torch.
         from napari_hcft.workflow.rounds.attempt import Attempt
         from napari_hcft.workflow.rounds.selecting import select
 
