@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.inference.prediction import Model as Model
     from napari_hcft.workflow.inference.prediction import Prediction as Prediction
     from napari_hcft.workflow.inference.prediction import load_model as load_model
+    from napari_hcft.workflow.lesions import Lesion as Lesion
+    from napari_hcft.workflow.lesions import find_lesions as find_lesions
     from napari_hcft.workflow.results.comparison import Comparison as Comparison
     from napari_hcft.workflow.results.evaluation import Evaluation as Evaluation
     from napari_hcft.workflow.review.filters import PatchFilter as PatchFilter
@@ -48,6 +50,7 @@ _NAMES_BY_MODULE = {
     "training.dataset": ("PatchDataset",),
     "workflow.features.encoding": ("extract",),
     "workflow.inference.prediction": ("Model", "Prediction", "load_model"),
+    "workflow.lesions": ("Lesion", "find_lesions"),
     "workflow.results.comparison": ("Comparison",),
     "workflow.results.evaluation": ("Evaluation",),
     "workflow.review.filters": ("PatchFilter", "PatchSet"),

@@ -46,7 +46,7 @@ def predict(
             slides, out, slide_mpp=slide_mpp, progress=progress
         )
     display.show_predictions(predictions)
-    display.say(f"Wrote {out / 'predictions.csv'}")
+    display.say(f"Wrote {out / 'predictions.csv'} and {out / 'lesions.csv'}")
 
 
 def extract(
@@ -85,7 +85,7 @@ def export(
     study: StudyPath,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     format: Annotated[
-        ExportFormat, Option(help="Images, QuPath outlines, heatmaps, or a tool's features.")
+        ExportFormat, Option(help="Images, their QuPath outlines, heatmaps, lesions, or a tool's features.")
     ] = "patches",
     round: Annotated[int | None, Option(help="[default: the latest for patches, else the best]")] = None,
     sets: Annotated[
@@ -103,7 +103,7 @@ def export(
     pseudonyms: Pseudonyms = False,
     device: Devices = "auto",
 ) -> None:
-    """Export labelled patches, heatmaps or features. Filters can be repeated."""
+    """Export labelled patches, heatmaps, lesions or features. Filters can be repeated."""
     from napari_hcft.workflow.study import Study
 
     only = PatchFilter(sets or (), classes or (), clusters or (), splits or (), reviewed_only)
@@ -111,7 +111,7 @@ def export(
         count = Study(study).export(
             out, format, round=round, only=only, pseudonyms=pseudonyms, device=device, progress=progress
         )
-    what = {"patches": "patches", "geojson": "patches", "heatmaps": "heatmaps"}.get(
+    what = {"patches": "patches", "geojson": "patches", "heatmaps": "heatmaps", "lesions": "lesions"}.get(
         format, "slides' features"
     )
     display.say(f"Wrote {count} {what} to {out}")

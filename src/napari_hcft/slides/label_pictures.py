@@ -14,6 +14,7 @@ from tifffile import TiffFile, TiffPage
 
 from napari_hcft.errors import SlideError
 from napari_hcft.slides.drawings import Drawn
+from napari_hcft.slides.tracing import trace
 
 SUFFIXES = (".png", ".tif", ".tiff")
 _MAX_SIDE = 4096
@@ -153,24 +154,7 @@ def outline_values(path: Path, picture: LabelPicture) -> list[Drawn]:
     return [
         Drawn(
             f"value {number}" if number < _COLOUR else f"#{number - _COLOUR:06x}",
-            shapely.transform(_outline(values == number), lambda points: points * picture.cell),
+            shapely.transform(trace(values == number), lambda points: points * picture.cell),
         )
         for number in numbers
     ]
-
-
-def _outline(mask: NDArray[np.bool_]) -> shapely.Geometry:
-    """Exactly the marked cells: the faces that their edges enclose, less those that are holes."""
-    edges = np.concatenate([_level_edges(mask), _level_edges(mask.T)[..., ::-1]])
-    faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(edges)))
-    columns, rows = shapely.get_coordinates(shapely.point_on_surface(faces)).astype(int).T
-    return shapely.multipolygons(faces[mask[rows, columns]])
-
-
-def _level_edges(mask: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Each horizontal stretch of the boundary, as its two ends (x, y)."""
-    sides = np.diff(np.pad(mask, 1).astype(np.int8), axis=0)  # 1 above a marked cell, and -1 below one.
-    rows, columns = np.nonzero(np.diff(sides, axis=1))
-    changes = np.column_stack([columns, rows]).astype(float)
-    starts = np.flatnonzero(sides[rows, columns + 1])
-    return np.stack([changes[starts], changes[starts + 1]], axis=1)

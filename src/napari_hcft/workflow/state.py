@@ -181,11 +181,15 @@ class State:
 
     def origin(self, slide: str) -> tuple[int, int]:
         """Where the slide's scanned area starts. It is kept with the tissue, for when it is out of reach."""
-        known = self.folder.tissue.origin(slide, self.content(slide))
-        if known or not self.entry(slide).file:
-            return known or (0, 0)
-        with self.open_slide(slide) as opened:
-            return opened.origin
+        if not self.entry(slide).file:
+            return 0, 0
+        try:
+            with self.open_slide(slide) as opened:
+                return opened.origin
+        except SlideError:
+            if known := self.folder.tissue.origin(slide, self.content(slide)):
+                return known
+            raise
 
     def read_annotation(self, slide: str, path: Path) -> Annotation:
         def size() -> tuple[int, int]:

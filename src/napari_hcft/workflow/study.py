@@ -456,13 +456,13 @@ class Study:
         device: str = "auto",
         progress: Reporter = silent,
     ) -> int:
-        """Write patches, their outlines, heatmaps or features.
+        """Write patches, their outlines, heatmaps, lesions or features.
 
         Parameters
         ----------
         out : str or Path
             A new or empty folder.
-        format : {"patches", "geojson", "heatmaps", "clam", "trident", "stamp"}
+        format : {"patches", "geojson", "heatmaps", "lesions", "clam", "trident", "stamp"}
         round : int, optional
             For patches and outlines, by default the latest that has selected any. Otherwise, the best.
         only : PatchFilter, optional
@@ -472,7 +472,7 @@ class Study:
         Returns
         -------
         int
-            How many patches, heatmaps or slides were written.
+            How many patches, heatmaps, lesions or slides were written.
         """
         from napari_hcft.workflow.results.exporting import Export  # Loads pandas.
 

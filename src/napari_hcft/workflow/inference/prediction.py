@@ -7,22 +7,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from napari_hcft.exchange.features import find_features
-from napari_hcft.execution.batch import each_slide_in_threads, named_slides
+from napari_hcft.execution.batch import Outcome, each_slide_in_threads, named_slides
 from napari_hcft.files import PathLike, write_csv, writing
 from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
+from napari_hcft.settings import Task
 from napari_hcft.slides import open_slide
-from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.features.feeding import Feeder
 from napari_hcft.workflow.features.importing import check_same_encoder
 from napari_hcft.workflow.features.tiling import TiledSlide, corrected_mpp, tile_slides
+from napari_hcft.workflow.lesions import TABLE_COLUMNS, find_lesions, table_rows
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import finished_round, read_status, warn_if_outdated
 
@@ -36,7 +37,7 @@ _LIVE_GROUP_SIDE = 6
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(ScoredSlide):
     """What a model makes of one slide.
 
     Attributes
@@ -56,8 +57,6 @@ class Prediction:
     slide: str
     label: str
     probability: dict[str, float]
-    grid: Grid
-    scores: Scores
 
 
 class Model:
@@ -98,7 +97,7 @@ class Model:
         slides
             Slides, or folders of them. Each scene of a file is a slide.
         out
-            A folder for `predictions.csv` and each slide's patch scores.
+            A folder for `predictions.csv`, `lesions.csv` and each slide's patch scores.
         slide_mpp
             The pixel size of the slides whose files state none, or, if all do, a correction for all.
             Otherwise a slide of the model's study has the pixel size that `slides.csv` gives it.
@@ -143,26 +142,13 @@ class Model:
             if out is not None:
                 write_scores(Path(out) / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))
             probability = dict(zip(self.classes, scores.slide_probability.tolist(), strict=True))
-            return Prediction(name, self.classes[scores.predicted], probability, slide.grid, scores)
+            return Prediction(slide.grid, scores, name, self.classes[scores.predicted], probability)
 
         with closing(Feeder(extractor)) as feeder:
             outcome = feeder.each(tiled.results, predict_one, progress)
         outcome.fail(tiled.failures)
         if out is not None and outcome.results:
-            header = [
-                "slide_id",
-                "prediction",
-                *(f"probability_{name}" for name in self.classes),
-                "patches",
-                "error",
-            ]
-            made = [
-                [p.slide, p.label, *p.probability.values(), len(p.grid), ""] for p in outcome.results.values()
-            ]
-            failed = [
-                [name, *[""] * (len(header) - 2), str(error)] for name, error in outcome.failures.items()
-            ]
-            _write_calls(Path(out) / "predictions.csv", header, [*made, *failed])
+            _write_tables(Path(out), self.spec.task, outcome)
         outcome.raise_failures()
         return list(outcome.results.values())
 
@@ -202,15 +188,28 @@ def _pixel_sizes_given(study: State) -> dict[str, float]:
     }
 
 
-def _write_calls(path: Path, header: list[str], rows: list[list[Any]]) -> None:
-    """Earlier calls, on other slides or by another model, are kept under a number."""
-    earlier = path.read_bytes() if path.exists() else None
-    write_csv(path, header, rows)
-    if earlier and earlier != path.read_bytes():
-        kept = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
-        with writing(kept) as temporary:
-            temporary.write_bytes(earlier)
-        logging.getLogger(__name__).warning("The earlier %s is now %s.", path.name, kept)
+def _write_tables(folder: Path, task: Task, outcome: Outcome[str, Prediction]) -> None:
+    """Earlier tables, of other slides or by another model, are kept under a number."""
+    made = outcome.results
+    header = ["slide_id", "prediction", *(f"probability_{name}" for name in task.classes), "patches", "error"]
+    calls = [[name, p.label, *p.probability.values(), len(p.grid), ""] for name, p in made.items()]
+    calls += [[name, *[""] * (len(header) - 2), str(error)] for name, error in outcome.failures.items()]
+    paths = (folder / "predictions.csv", folder / "lesions.csv")
+    earlier = {path: path.read_bytes() for path in paths if path.exists()}
+    lesions = list(table_rows({name: find_lesions(prediction, task) for name, prediction in made.items()}))
+    write_csv(paths[0], header, calls)
+    write_csv(paths[1], TABLE_COLUMNS, lesions)
+    if all(content == path.read_bytes() for path, content in earlier.items()):
+        return
+    number = next(n for n in count(1) if not any(_numbered(path, n).exists() for path in paths))
+    for path, content in earlier.items():
+        with writing(_numbered(path, number)) as temporary:
+            temporary.write_bytes(content)
+        logging.getLogger(__name__).warning("The earlier %s is now %s.", path.name, _numbered(path, number))
+
+
+def _numbered(path: Path, number: int) -> Path:
+    return path.with_stem(f"{path.stem}-{number}")
 
 
 def load_model(path: PathLike, *, device: str = "auto") -> Model:

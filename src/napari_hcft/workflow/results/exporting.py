@@ -1,4 +1,4 @@
-"""Exporting a study's patches, heatmaps and features. An export appears whole, or not at all.
+"""Exporting a study's patches, heatmaps, lesions and features. An export appears whole, or not at all.
 
 Slides are written in the order of their exported names, so that files' times give away no other order.
 """
@@ -14,21 +14,24 @@ import pandas as pd
 
 from napari_hcft.cohort.entries import Entry, Split
 from napari_hcft.errors import HcftError, SlideError, bulleted, some_of
-from napari_hcft.exchange.colours import heat_colours
+from napari_hcft.exchange.colours import heat_colours, label_colour
 from napari_hcft.exchange.features import Layout, write_layout
-from napari_hcft.exchange.geojson import write_geojson
+from napari_hcft.exchange.geojson import Shape, write_geojson
 from napari_hcft.exchange.heatmaps import heatmap_picture, write_scaled_tiff
 from napari_hcft.exchange.patches import patch_shapes, write_images, write_manifest
 from napari_hcft.exchange.png import write_png
 from napari_hcft.execution.batch import each_slide, each_slide_in_threads
 from napari_hcft.execution.machines import Machines
-from napari_hcft.files import file_name, writing_folder
+from napari_hcft.files import file_name, write_csv, writing_folder
 from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.progress import Reporter, Stage
+from napari_hcft.settings import Task
 from napari_hcft.slides import Slide
+from napari_hcft.store.scores import RoundScores
 from napari_hcft.workflow.features.encoding import INT8_SUFFIX
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.features.tiling import TiledSlide
+from napari_hcft.workflow.lesions import TABLE_COLUMNS, Lesion, find_lesions, table_rows
 from napari_hcft.workflow.results.names import Names
 from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter
 from napari_hcft.workflow.review.opening import open_review
@@ -68,6 +71,8 @@ class Export:
         with Machines.open(self.device) as machines:
             if format == "heatmaps":
                 return self._heatmaps(made, machines)
+            if format == "lesions":
+                return self._lesions(made, machines)
             return self._features(made, format, machines)
 
     def _images(self, review: Review) -> int:
@@ -89,16 +94,10 @@ class Export:
         return sum(map(len, groups.values()))
 
     def _heatmaps(self, made: RoundStatus, machines: Machines) -> int:
-        """Slides that the round has not scored as they now are, it scores first."""
-        task, entries = made.record.plan.settings.task, self._whole_slides()
+        task = made.record.plan.settings.task
         classes = self.only.class_numbers(task) or task.lesions
         with writing_folder(self.out) as folder:
-            with scoring_lock(self.state) as may_score:
-                if may_score:
-                    score_missing(self.state, made, entries, machines, self.report)
-            scores, wanted = self.state.scores(made.round), [entry.id for entry in entries]
-            if not (scored_slides := list(filter(scores.holds, wanted))):
-                raise HcftError(f"Round {made.round} could score none of these slides.")
+            scores, scored_slides = self._scored(made, machines)
 
             def write(name: str, slide: Slide) -> None:
                 scored, name = scores.read(name), self.names.slides[name]
@@ -114,9 +113,37 @@ class Export:
                     write_scaled_tiff(folder / f"{stem}.tif", grid.raster(values), grid.cell * grid.slide_mpp)
 
             self._each(scored_slides, write)
-        if missing := sorted(set(wanted) - set(scored_slides)):
-            _log.warning("These could not be scored, so they have no heatmap: %s.", some_of(missing))
         return len(scored_slides) * len(classes)
+
+    def _lesions(self, made: RoundStatus, machines: Machines) -> int:
+        task, found = made.record.plan.settings.task, {}
+        classes = [task.classes[number] for number in self.only.class_numbers(task) or task.lesions]
+        with writing_folder(self.out) as folder:
+            scores, scored_slides = self._scored(made, machines)
+
+            def write(name: str, _: object) -> None:
+                scored, exported = scores.read(name), self.names.slides[name]
+                assert scored
+                found[exported] = [each for each in find_lesions(scored, task) if each.label in classes]
+                shapes = (_lesion_shape(lesion, task) for lesion in found[exported])
+                write_geojson(folder / f"{exported}.geojson", shapes, self.state.origin(name))
+
+            _refuse(each_slide(write, scored_slides, Stage.EXPORT, self.report).failures)
+            write_csv(folder / "lesions.csv", TABLE_COLUMNS, table_rows(found))
+        return sum(map(len, found.values()))
+
+    def _scored(self, made: RoundStatus, machines: Machines) -> tuple[RoundScores, list[str]]:
+        """The wanted slides that have scores. Those that are new or have changed are scored first."""
+        entries = self._whole_slides()
+        with scoring_lock(self.state) as may_score:
+            if may_score:
+                score_missing(self.state, made, entries, machines, self.report)
+        scores = self.state.scores(made.round)
+        if not (slides := [entry.id for entry in entries if scores.holds(entry.id)]):
+            raise HcftError(f"Round {made.round} could score none of these slides.")
+        if missing := sorted({entry.id for entry in entries} - set(slides)):
+            _log.warning("These could not be scored, and are left out: %s.", some_of(missing))
+        return scores, slides
 
     def _features(self, made: RoundStatus, layout: Layout, machines: Machines) -> int:
         """Slides that the round has not encoded yet are encoded first."""
@@ -172,6 +199,12 @@ class Export:
         outcome = each_slide_in_threads(opened, names, Stage.EXPORT, self.report)
         _refuse(outcome.failures)
         return list(outcome.results.values())
+
+
+def _lesion_shape(lesion: Lesion, task: Task) -> Shape:
+    measures = {"area_mm2": lesion.area_mm2, "longest_mm": lesion.longest_mm, "confidence": lesion.confidence}
+    colour = label_colour(task, task.classes.index(lesion.label))
+    return Shape(lesion.outline, lesion.label, colour, "annotation", measures)
 
 
 def _refuse(failures: Mapping[str, SlideError]) -> None:
