@@ -15,6 +15,7 @@ PATCH = 32
 PINK, GLASS = (225, 150, 195), (244, 244, 244)
 LOOKS = {"normal": PINK, "tumor": (95, 45, 150), "atypical": (170, 110, 60), "mimic": (120, 65, 160)}
 QUICK = {
+    "rounds": 2,
     "patches": {"mpp": 1, "size": PATCH},
     "head": {"max_epochs": 12},
     "selection": {"base_count": 5},

@@ -55,6 +55,8 @@ class ModelSpec(Section):
     round: int = Field(ge=0)
     centred: bool
     has_patch_classifier: bool
+    has_readout: bool = False
+    """Whether it puts the patch classifier's scores in context, and calls slides from that map too."""
     quick_rounds: int = Field(0, ge=0)
     """How many of the rounds up to this one left the encoder alone."""
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, SerializeAsAny, ValidationError, ValidationInfo, field_validator, model_validator
 
-from napari_hcft.mining.methods import METHODS
+from napari_hcft.mining.methods import METHODS, hcft
 from napari_hcft.mining.methods.base import MethodSettings
 from napari_hcft.settings import (
     EncoderSettings,
@@ -27,7 +27,7 @@ from napari_hcft.specs import EncoderSpec, ModelSpec
 RECIPES: dict[Recipe, dict[str, Any]] = {
     "default": {
         "recipe": "default",
-        "rounds": 2,
+        "rounds": 1,
         "prefer_later": True,
         "head": {"centred": True, "averaged": True, "patience": 10},
     },
@@ -50,7 +50,7 @@ class Settings(Section):
     rounds: int = Field(4, ge=0, le=100)
     """How many full rounds `hcft run` makes after round 0, unless told otherwise."""
     prefer_later: bool = False
-    """Take the latest round as the best, unless its validation AUC is a standard error under the highest."""
+    """Take the latest round as the best, unless the validation slides show that it is worse."""
     task: Task
     patches: PatchSettings = PatchSettings()
     encoder: EncoderSettings = EncoderSettings()
@@ -92,6 +92,11 @@ class Settings(Section):
             values = merged(values, RECIPES.get(recipe, {}))
         return validated(type(self), merged(values, changes), source)
 
+    @property
+    def self_trains(self) -> bool:
+        """Whether rounds learn as the default recipe's HC-FT does, by a probe and a readout."""
+        return isinstance(self.selection, hcft.Settings)
+
     def model_spec(self, encoder: EncoderSpec, round: int, quick_rounds: int = 0) -> ModelSpec:
         """How a model that is trained with these settings describes itself."""
         return ModelSpec(
@@ -102,6 +107,7 @@ class Settings(Section):
             round=round,
             centred=self.head.centred,
             has_patch_classifier=round > 0 and self.selection.method != "wsi-ft",
+            has_readout=round > 0 and self.self_trains,
             quick_rounds=quick_rounds,
         )
 

@@ -20,8 +20,8 @@ def test_a_quick_round_reads_no_pixel_and_predicts_like_any_other(study, cohort,
         status = study.run(quick=True, redo_from=1)
     assert (kinds(status), status.best_round) == (["full", "quick"], 1)
     before, after = (made.test for made in study.evaluate().rounds)
-    assert (after.auc, after.loss) == (before.auc, before.loss)
-    assert after.patch_auc == after.patches["patch-classifier"].auc > 0.95
+    assert after.auc >= before.auc
+    assert after.patch_auc == after.patches["in-context"].auc > 0.95
     (prediction,) = load_model(study.path).predict(cohort / "slides" / "tumor_7.tif")
     assert prediction.scores.heatmap(1) == pytest.approx(study.scores("tumor_7").scores.heatmap(1), abs=1e-4)
     assert "1 (quick, best)" in hcft("status", study.path).stdout
@@ -31,7 +31,7 @@ def test_a_quick_round_reads_no_pixel_and_predicts_like_any_other(study, cohort,
 def test_verdicts_show_in_the_next_quick_round_and_without_any_there_is_none(study):
     def mimics():
         scored = study.scores("normal_7", len(study.status().rounds) - 1)
-        return scored.scores.heatmap(1)[scored.grid.patch_at(5 * PATCH, 6 * PATCH)]
+        return scored.scores.heatmap(1, "patch-classifier")[scored.grid.patch_at(5 * PATCH, 6 * PATCH)]
 
     study.run(quick=True, redo_from=1)
     assert len(study.run(quick=True).rounds) == 2
@@ -51,8 +51,9 @@ def test_quick_rounds_leave_the_full_ones_as_they_would_have_been(study, finishe
     assert study.review(3).patches["confident"].sum() == finished.review(1).patches["confident"].sum()
 
 
-def test_a_quick_round_learns_from_the_reviewed_patches_and_the_next_full_one_chooses_anew(study):
-    study.configure(rounds=3, tuning={"max_epochs": 1})
+def test_the_papers_quick_round_learns_from_the_reviewed_patches_and_its_next_full_one_chooses_anew(study):
+    study.configure(recipe="paper", tuning={"max_epochs": 1}, selection={"base_count": 3})
+    study.run(1, redo_from=0)
     study.run(quick=True)
     assert study.review(2).patches.equals(study.review(1).patches)
     study.run(3, quick=True, review=True)

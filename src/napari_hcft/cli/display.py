@@ -176,7 +176,9 @@ def _remarks(evaluation: "Evaluation") -> Iterator[str]:
             bounds = f"between {gain[0]:+.3f} and {gain[1]:+.3f}"
             yield f"Round {made.round} changes round 0's test AUC by {bounds} (95%)."
     for made in evaluation.rounds:
-        if (labels := made.pseudo_labels) and labels.purity is not None:
+        if labels := made.pseudo_labels:
+            yield f"Round {made.round} expects {labels.expected_purity:.0%} of its positives to be right."
+        if labels and labels.purity is not None:
             yield (
                 f"Of round {made.round}'s {labels.positives} positives, {labels.purity:.0%} are right "
                 f"(purity). They are {labels.recall or 0:.0%} of those annotated (recall)."

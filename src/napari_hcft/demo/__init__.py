@@ -24,15 +24,9 @@ def run_demo(
             labels=cohort / "labels.csv",
             annotations=cohort / "annotations",
             classes=CLASSES,
-            recipe="paper",
             settings={
-                "rounds": 1,
-                "prefer_later": True,
                 "patches": {"mpp": MPP, "size": 64},
                 "encoder": {"name": "resnet18", "weights": weights},
-                # A cohort this small has small lesions, and few steps in which to learn.
-                "selection": {"base_count": 7},
-                "tuning": {"batch_size": 32, "learning_rate": 3e-4, "max_epochs": 10, "patience": 10},
                 "head": {"max_epochs": 40},
             },
             progress=progress,

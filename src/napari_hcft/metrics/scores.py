@@ -13,6 +13,7 @@ class Heatmap(StrEnum):
     PROBABILITY = "probability"
     ATTENTION = "attention"
     PATCH_CLASSIFIER = "patch-classifier"
+    IN_CONTEXT = "in-context"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Scores:
     """Patches by classes: the slide classifier's opinion of each patch alone."""
     patch_classifier: Floats | None = None
     """Patches by patch labels, as probabilities. Round 0 has no patch classifier."""
+    in_context: NDArray[np.floating] | None = None
+    """Patches by classes: probabilities given each patch's neighbours and slide. It takes a readout."""
+    head_probability: Floats | None = None
+    """The head's own call, where `slide_probability` draws on `in_context` too."""
 
     @property
     def predicted(self) -> int:
@@ -33,22 +38,45 @@ class Scores:
     @property
     def heatmaps(self) -> list[Heatmap]:
         """Those that it has, the default first."""
-        return [Heatmap.PATCH_CLASSIFIER] * (self.patch_classifier is not None) + [
-            Heatmap.PROBABILITY,
-            Heatmap.ATTENTION,
-        ]
+        learnt = {Heatmap.IN_CONTEXT: self.in_context, Heatmap.PATCH_CLASSIFIER: self.patch_classifier}
+        present = [kind for kind, values in learnt.items() if values is not None]
+        return [*present, Heatmap.PROBABILITY, Heatmap.ATTENTION]
+
+    @property
+    def of_head(self) -> "Scores":
+        """Only what the head says."""
+        call = self.slide_probability if self.head_probability is None else self.head_probability
+        return Scores(call, self.log_attention, self.log_probability)
 
     def confidence(self, slide_class: int) -> Floats:
         """The logarithm of attention times probability (Eq. 7 of the HC-FT paper)."""
         return self.log_attention[:, slide_class] + self.log_probability[:, slide_class]
 
     def heatmap(self, shown_class: int, kind: Heatmap | str | None = None) -> NDArray[np.floating]:
-        """One value from 0 to 1 per patch. Attention is relative to the slide's most attended patch."""
+        """One value from 0 to 1 per patch.
+
+        Parameters
+        ----------
+        shown_class : int
+            The number of a slide class.
+        kind : {"in-context", "patch-classifier", "probability", "attention"}, optional
+            By default, the first of these that the model has. The first three are probabilities, whose
+            threshold is 0.5. Attention is relative to the slide's most attended patch.
+
+        Returns
+        -------
+        numpy.ndarray
+            In the order of the slide's grid.
+        """
         kind = Heatmap(kind or self.heatmaps[0])
         if kind == Heatmap.ATTENTION:
             return np.exp(self.log_attention[:, shown_class] - self.log_attention[:, shown_class].max())
         if kind == Heatmap.PROBABILITY:
             return np.exp(self.log_probability[:, shown_class], dtype=float)
+        if kind == Heatmap.IN_CONTEXT:
+            if self.in_context is None:
+                raise ValueError("This model has no such map: it comes with round 1 of the default recipe.")
+            return self.in_context[:, shown_class]
         if self.patch_classifier is None:
             raise ValueError("This model has no patch classifier: they come with round 1.")
         return self.patch_classifier[:, shown_class]

@@ -47,10 +47,14 @@ def cluster(
     owner_share: float,
     seed: int,
 ) -> Clustering:
-    """k-means on all the patches. `voters` holds each one's class, or NOBODY if it has no vote."""
+    """k-means on all the patches. `voters` holds each one's class, or NOBODY if it has no vote.
+
+    A `cluster_count` of 0 gives the paper's.
+    """
     from sklearn.cluster import KMeans  # Slow to import, and the viewer only reads clusterings.
     from threadpoolctl import threadpool_limits
 
+    cluster_count = cluster_count or (5 if class_count == 2 else max(10, 2 * class_count))
     distinct = len({hash(row.tobytes()) for row in features})
     # With more than two threads, k-means sums in an order that varies from run to run.
     with threadpool_limits(2, "openmp"):

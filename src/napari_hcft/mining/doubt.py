@@ -26,3 +26,13 @@ def doubt(
     nearest = search.fit(references).kneighbors(embedding, return_distance=False)
     impossible = np.array(task.impossibilities)[reference_class[nearest], slide_class[:, None]]
     return impossible.mean(axis=1, dtype=np.float32)
+
+
+def purity_from_doubt(doubts: Features, slide_class: Indices, positive: np.ndarray, task: Task) -> float:
+    """A rough estimate for methods that make none of their own.
+
+    A false positive's look occurs on every slide, so its doubt is about the share of all selected patches
+    that lie on slides where its class is impossible. A true one's is about 0.
+    """
+    impossible = np.array(task.impossibilities)[slide_class].mean(axis=0)[slide_class[positive]]
+    return float(np.clip(1 - doubts[positive].sum() / max(impossible.sum(), 1e-6), 0, 1))

@@ -1,6 +1,7 @@
 """A linear classifier on stored features. It is convex, so it has no seed and takes about a second."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,8 @@ from napari_hcft.mining.clusters import Features, Indices
 # Not weakened by more patches: a slide's patches are far from independent.
 _PENALTY = 0.03
 _STEPS = 60
-_NEVER = -30.0
+NEVER = -30.0
+"""The logit of a label that is never given."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,15 @@ class Linear:
 
     def __call__(self, features: Features) -> Features:
         return features @ self.weight.T + self.bias
+
+    def after(self, first: "Linear") -> "Linear":
+        """The one map that does `first`, and then this."""
+        return Linear((self.weight @ first.weight).astype(np.float32), self(first.bias).astype(np.float32))
+
+    @staticmethod
+    def mean(linears: Sequence["Linear"]) -> "Linear":
+        weights, biases = [each.weight for each in linears], [each.bias for each in linears]
+        return Linear(np.mean(weights, axis=0), np.mean(biases, axis=0))
 
 
 def fit_linear(
@@ -44,7 +55,7 @@ def fit_linear(
     # NumPy and SciPy each have BLAS threads, which would take turns spinning on the other's cores.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1, "blas"):
         model.fit(standard, labels, sample_weight=weights)
-    weight, bias = np.zeros((label_count, len(mean)), np.float32), np.full(label_count, _NEVER, np.float32)
+    weight, bias = np.zeros((label_count, len(mean)), np.float32), np.full(label_count, NEVER, np.float32)
     bias[model.classes_] = 0
     fitted = model.classes_[-len(model.coef_) :]  # Of two labels, the first is the baseline.
     weight[fitted] = model.coef_ / scale

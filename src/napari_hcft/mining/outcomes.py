@@ -23,6 +23,8 @@ class Reason(IntEnum):
     ORDINARY = 9
     BEST_OF_SLIDE = 10
     HIGH_SCORING_NEGATIVE = 11
+    STANDS_OUT = 12
+    UNLIKELY = 13
 
     @property
     def explanation(self) -> str:
@@ -37,8 +39,10 @@ _EXPLANATIONS = {
     Reason.OTHER_CLUSTER: "The model relies on it, but its cluster belongs to another class.",
     Reason.MIXED_CLUSTER: "The model relies on it, but its cluster belongs to no class.",
     Reason.LEAST_CONFIDENT: "It is among the patches that the model cares least about.",
-    Reason.UNREMARKABLE: "It scores high for its slide, but slides without the class score as high.",
+    Reason.UNREMARKABLE: "The model cannot tell whether it is lesion.",
     Reason.HIGH_SCORING_NEGATIVE: "Of the patches that cannot be this class, few look more like it.",
+    Reason.STANDS_OUT: "With its neighbours, it scores higher than slides without the class do.",
+    Reason.UNLIKELY: "Neither it nor its neighbours look like a lesion that its slide can hold.",
     Reason.ORDINARY: "Its slide is normal, so it is too.",
     Reason.BEST_OF_SLIDE: "No patch of this class stands out. This is only its slide's best.",
     Reason.UNCONFIRMED: "It was a candidate hard negative, but the second clustering disagreed.",

@@ -1,104 +1,132 @@
-"""A second opinion on which patches are lesion, from classifiers that never saw the slide that they judge.
+"""Learning which patches are lesion from slide labels, on stored features, by self-training.
 
-A head needs only one patch to call a slide, so it misses most of a lesion, and it knows its training
-slides by heart. The probe starts from the head's confident patches. It learns them against the patches
-that cannot be lesion, takes in whatever then stands out on the slides that it left out, and learns again.
+The probe is a linear patch classifier. At first every patch takes its slide's label. Then each slide is
+scored by a probe that never saw its patient, the scores are put in context, and the resulting probabilities
+teach the next probe.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
-from napari_hcft.mining.calibration import pvalues, qvalues
-from napari_hcft.mining.clusters import Features, Indices
-from napari_hcft.mining.confidence import evenly, most_confident
-from napari_hcft.mining.linear import Linear, fit_linear
-from napari_hcft.mining.selection import Bag, Pool
+from napari_hcft.mining.clusters import Features
+from napari_hcft.mining.context import Context
+from napari_hcft.mining.linear import Linear
+from napari_hcft.mining.sample import Sample, sample_bags
+from napari_hcft.mining.selection import ALL, ScoredBag
+from napari_hcft.mining.softmax import fit_softmax, log_odds
+from napari_hcft.mining.teacher import Teacher
 from napari_hcft.settings import Task
 
 _FOLDS = 4
-_PASSES = 5
-# Far looser than what is asked of positives: the probe learns more from many noisy ones than from a few.
-_FALSE_DISCOVERY_RATE = 0.4
-_MAX_SAMPLED_NUMBERS = 40_000_000
+_PASSES = 8
+# It weakens with the number of slides and not of patches, since a slide's patches are far from independent.
+_PENALTY_PER_SLIDE = 10
+# While labels are chosen, all of a slide's baseline is taken off, or the probe would learn slides' stains.
+# The map takes off half, since a lesion that covers most of a slide raises its baseline too.
+_BASELINE_SHARE_FOR_LABELS, _BASELINE_SHARE_FOR_MAP = 1.0, 0.5
 
 
 @dataclass(frozen=True)
 class Probe:
-    weight: Features
-    """Folds by classes by features. Known negatives score 0, give or take 1."""
-    bias: Features
-    folds: Indices
-    """For each training slide, the fold that never saw its patient."""
-
-    def scores(self, features: Features, training_slide: int | None = None) -> Features:
-        """Patches by classes. The normal class has no probe, and scores 0."""
-        folds = slice(None) if training_slide is None else [self.folds[training_slide]]
-        return Linear(self.weight[folds].mean(axis=0), self.bias[folds].mean(axis=0))(features)
-
-
-def patient_folds(labels: Sequence[int], patients: Sequence[int]) -> Indices:
-    """Each slide's fold. Patients are dealt in turn, class by class."""
-    in_turn = dict.fromkeys(patients[slide] for slide in np.argsort(labels, kind="stable"))
-    fold_of = {patient: turn % _FOLDS for turn, patient in enumerate(in_turn)}
-    return np.array([fold_of[patient] for patient in patients])
+    linear: Linear
+    """The logit of each lesion class, against that of no lesion."""
+    training_scores: list[Features]
+    """For each slide, patches by lesion classes: the log-odds from a probe that never saw its patient."""
+    validation_scores: list[Features]
+    label_contexts: list[Context]
+    """For each lesion class, the context in which to choose positives."""
+    map_contexts: list[Context]
+    """The same for the map, which does not know a slide's class."""
+    projection: Linear
+    """From features to the principal components that it learnt from."""
 
 
-def fit_probe(bags: Sequence[Bag], patients: Sequence[int], task: Task) -> Probe:
-    folds = patient_folds([bag.label for bag in bags], patients)
-    sample, typical = _sample(bags, task)
-    weight = np.zeros((_FOLDS, len(task.classes), sample.features.shape[1]), np.float32)
-    bias = np.zeros(weight.shape[:2], np.float32)
-    for lesion in task.lesions:
-        negative = np.array([task.impossible(bag.label, lesion) for bag in bags])[sample.bag]
-        positive, scores = (
-            sample.confident & (sample.slide_class == lesion),
-            np.empty(len(negative), np.float32),
+def fit_probe(training: Sequence[ScoredBag], validation: Sequence[ScoredBag], task: Task) -> Probe:
+    """It learns from the training slides, and only scores the validation slides."""
+    sample = sample_bags(training, [_suspicion(bag, _last_opinion(bag, task), task) for bag in training])
+    if len(sample.patch) < sum(map(len, training)):
+        # Of large slides, the sample holds what the last round suspected. The probe will suspect more.
+        scores = _self_trained(sample, training, [], task).training_scores
+        sample = sample_bags(
+            training, [_suspicion(*pair, task) for pair in zip(training, scores, strict=True)]
         )
-        for _ in range(_PASSES):
+    return _self_trained(sample, training, validation, task)
+
+
+def _last_opinion(bag: ScoredBag, task: Task) -> Features:
+    """Patches by lesion classes."""
+    if bag.patch_probability is not None:
+        return bag.patch_probability[:, task.lesions]
+    if bag.label in task.lesions:
+        return (bag.log_attention + bag.log_probability)[:, task.lesions]
+    return bag.log_probability[:, task.lesions]
+
+
+def _suspicion(bag: ScoredBag, scores: Features, task: Task) -> Features:
+    """The scores of the slide's own lesion or, on a normal slide, the highest."""
+    if bag.label in task.lesions:
+        return scores[:, task.lesions.index(bag.label)]
+    return scores.max(axis=1)
+
+
+def _self_trained(
+    sample: Sample, training: Sequence[ScoredBag], validation: Sequence[ScoredBag], task: Task
+) -> Probe:
+    teacher = Teacher(sample, training, task)
+    folds, taught = patient_folds(training)
+    slide, penalty = sample.layout.slide, _PENALTY_PER_SLIDE / len(training)
+    linears: dict[int, Linear] = {}
+    scores = np.empty((len(slide), len(task.lesions)), np.float32)
+    labels = teacher.first_labels()
+    # NumPy and SciPy each have BLAS threads, which would take turns spinning on the other's cores.
+    with threadpool_limits(1, "blas"):
+        for number in range(_PASSES):
+            # Comparing each patch with the rest of its own slide keeps the probe from following stains.
+            # The first pass has nothing to compare yet, and the last must judge a patch alone.
+            relative = 0 < number < _PASSES - 1
+            features = teacher.without_background(labels) if relative else sample.features
             for fold in range(_FOLDS):
-                left_out = folds[sample.bag] == fold
-                judge = _judge(sample.features, positive, negative, left_out, typical)
-                weight[fold, lesion], bias[fold, lesion] = judge.weight, judge.bias
-                scores[left_out] = judge(sample.features[left_out])
-            pvalue = pvalues(scores, np.sort(scores[negative & typical]))
-            found = np.zeros_like(positive)
-            for index, bag in enumerate(bags):
-                if bag.label == lesion:
-                    rows = sample.bag == index
-                    found[rows] = qvalues(pvalue[rows], len(bag.confidence)) <= _FALSE_DISCOVERY_RATE
-            if len(set(folds[sample.bag[found]])) < 2:  # Or one fold would be left to judge itself.
-                break
-            positive = found
-    return Probe(weight, bias, folds)
+                weights = labels.weights * taught[fold, slide]
+                linears[fold] = fit_softmax(
+                    features, labels.allowed, weights, penalty, start=linears.get(fold)
+                )
+                left_out = folds[slide] == fold
+                scores[left_out] = log_odds(linears[fold](sample.features)[left_out])
+            contexts = teacher.contexts(scores, labels, _BASELINE_SHARE_FOR_LABELS)
+            labels = teacher.labels(scores, contexts)
+        map_contexts = teacher.contexts(scores, labels, _BASELINE_SHARE_FOR_MAP)
+    on_features = [linear.after(sample.projection) for linear in linears.values()]
+    # The folds' mean scores new slides on the scale that the contexts were fitted to.
+    mean = Linear.mean(on_features)
+    return Probe(
+        mean,
+        [
+            log_odds(on_features[fold](bag.read_features(ALL)))
+            for bag, fold in zip(training, folds, strict=True)
+        ],
+        [log_odds(mean(bag.read_features(ALL))) for bag in validation],
+        contexts,
+        # About half of the slides that a map is drawn for are without the lesion.
+        [replace(context, intercept=context.intercept - math.log(2)) for context in map_contexts],
+        sample.projection,
+    )
 
 
-def _judge(
-    features: Features, positive: np.ndarray, negative: np.ndarray, left_out: np.ndarray, typical: np.ndarray
-) -> Linear:
-    """With too few slides to leave any out, it learns from all."""
-    taught = (positive | negative) & ~left_out
-    if not ((positive & taught).any() and (negative & taught).any()):
-        taught = positive | negative
-    features, usual = features[taught], (negative & typical)[taught]
-    weight = fit_linear(features, positive[taught].astype(np.intp), 2).weight[1]
-    known = (features @ weight)[usual]
-    spread = known.std() + 1e-6
-    return Linear(weight / spread, -known.mean() / spread)
+def patient_folds(bags: Sequence[ScoredBag]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Each slide's fold, and for each fold the slides that teach its probe.
 
-
-def _sample(bags: Sequence[Bag], task: Task) -> tuple[Pool, np.ndarray]:
-    """Each slide's likeliest lesion patches, and a fair sample of all, which the second result marks."""
-    pools, typical, width = [], [], bags[0].read_features(slice(1)).shape[1]
-    count = max(1, _MAX_SAMPLED_NUMBERS // (2 * len(bags) * width))
-    for index, bag in enumerate(bags):
-        best, spread = most_confident(bag.confidence, count), evenly(np.arange(len(bag.confidence)), count)
-        patches = np.union1d(spread, best) if bag.label in task.lesions else spread
-        pools.append(
-            Pool.taken(
-                index, bag, patches, bag.read_features(patches), confident=np.isin(patches, best[: bag.quota])
-            )
-        )
-        typical.append(np.isin(patches, spread))
-    return Pool.joined(pools), np.concatenate(typical)
+    A patient is in one fold, and the classes are spread evenly. A class that is all in one is never left out.
+    """
+    gravest: dict[int, int] = {}
+    for bag in bags:
+        gravest[bag.patient] = max(bag.label, gravest.get(bag.patient, 0))
+    ranked = sorted(gravest, key=gravest.__getitem__)
+    fold_of = {patient: rank % _FOLDS for rank, patient in enumerate(ranked)}
+    folds, labels = np.array([(fold_of[bag.patient], bag.label) for bag in bags]).T
+    taught = [(folds != fold) | ~np.isin(labels, labels[folds != fold]) for fold in range(_FOLDS)]
+    return folds, np.array(taught)

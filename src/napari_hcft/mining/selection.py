@@ -1,19 +1,23 @@
 """Choosing clean positives and hard negatives (Algorithm 2 of the HC-FT paper)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from napari_hcft.mining.clusters import NOBODY, Clustering, Features, Indices, cluster
-from napari_hcft.mining.confidence import evenly, most_confident
-from napari_hcft.mining.outcomes import DROPPED, Reason, judge_candidate, judge_confident
+from napari_hcft.mining.confidence import most_confident
+from napari_hcft.mining.outcomes import Reason, judge_candidate, judge_confident
 from napari_hcft.settings import ClusterSettings, Task
+
+if TYPE_CHECKING:
+    from napari_hcft.mining.probe import Probe
 
 Rows = Indices | slice
 ALL = slice(None)
+NO_VERDICT = -2
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,39 @@ class Bag:
 
 
 @dataclass(frozen=True)
+class ScoredBag:
+    """One slide's patches, with what the last full round made of them."""
+
+    label: int
+    patient: int
+    """The same number for all of a patient's slides."""
+    positions: NDArray[np.floating]
+    """Each patch's x and y, in patch sides."""
+    log_attention: Features
+    """Patches by classes."""
+    log_probability: Features
+    """Patches by classes: the head's opinion of each patch alone."""
+    patch_probability: Features | None
+    """Patches by patch labels, once there is a patch classifier."""
+    gate: Features | None
+    """How far WSI-FT's gate lets each patch through. No other method has one."""
+    verdicts: NDArray[np.integer]
+    """The patch label that a person gave each patch, or DROPPED, or NO_VERDICT."""
+    read_features: Callable[[Rows], Features]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def confidence(self) -> Features:
+        """The logarithm of attention times probability, for the slide's class (Eq. 7 of the HC-FT paper)."""
+        return self.log_attention[:, self.label] + self.log_probability[:, self.label]
+
+    def ranked_by(self, confidence: NDArray[np.floating], quota: int) -> Bag:
+        return Bag(self.label, confidence, quota, self.read_features)
+
+
+@dataclass(frozen=True)
 class Pool:
     """Patches taken from bags, one row each."""
 
@@ -41,7 +78,7 @@ class Pool:
 
     @classmethod
     def taken(
-        cls, index: int, bag: Bag, patches: Indices, features: Features, *, confident: ArrayLike
+        cls, index: int, bag: Bag | ScoredBag, patches: Indices, features: Features, *, confident: ArrayLike
     ) -> Self:
         count = len(patches)
         return cls(
@@ -50,7 +87,7 @@ class Pool:
 
     @classmethod
     def joined(cls, pools: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(pool, field.name) for pool in pools]) for field in fields(cls)))
+        return cls(*(np.concatenate([getattr(pool, each.name) for pool in pools]) for each in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -64,20 +101,21 @@ class Selection:
     second_cluster: Indices
     label: Indices
     reason: Indices
-    qvalue: Features | None = None
-    """If the method tests its positives: the false discovery rate at which each patch would be kept."""
+    opinions: dict[str, Features] = field(default_factory=dict)
+    """The method's own `score`, `doubt` and `expected_purity` for each patch, if it has them."""
+    probe: "Probe | None" = None
+    """The probe that chose the patches, if one did."""
 
 
 def select_patches(bags: Sequence[Bag], task: Task, settings: ClusterSettings, seed: int) -> Selection:
     """Cluster the confident patches, mine hard negatives, cluster again, and judge each patch."""
 
     def clustered(pool: Pool) -> Clustering:
-        classes = len(task.classes)
         return cluster(
             pool.features,
             np.where(pool.confident, pool.slide_class, NOBODY),
-            class_count=classes,
-            cluster_count=settings.clusters or (5 if classes == 2 else max(10, 2 * classes)),
+            class_count=len(task.classes),
+            cluster_count=settings.clusters,
             owner_share=settings.owner_share,
             seed=seed,
         )
@@ -94,32 +132,6 @@ def select_held_out(
     """Label validation slides' patches by the training slides' clusters, which they do not move."""
     pool = _with_candidates(confident_pool(bags), bags, trained.first, task, settings)
     return _judged(pool, trained.first, trained.second, task, settings)
-
-
-def with_ordinary(selection: Selection, bags: Sequence[Bag]) -> Selection:
-    """Add K_t patches from all over each normal slide, and keep all that was dropped there: it is normal."""
-    pool, pools = selection.pool, [selection.pool]
-    for index, bag in enumerate(bags):
-        if bag.label == 0:
-            patches = evenly(
-                np.setdiff1d(np.arange(len(bag.confidence)), pool.patch[pool.bag == index]), bag.quota
-            )
-            pools.append(Pool.taken(index, bag, patches, bag.read_features(patches), confident=False))
-    joined = Pool.joined(pools)
-    added = joined.features[len(pool.bag) :]
-    label, reason = (
-        np.pad(old, (0, len(added)), constant_values=DROPPED) for old in (selection.label, selection.reason)
-    )
-    ordinary = (joined.slide_class == 0) & (label == DROPPED)
-    return Selection(
-        joined,
-        selection.first,
-        selection.second,
-        np.r_[selection.first_cluster, selection.first.nearest(added)[0]],
-        np.r_[selection.second_cluster, selection.second.nearest(added)[0]],
-        np.where(ordinary, 0, label),
-        np.where(ordinary, Reason.ORDINARY, reason),
-    )
 
 
 def unclustered(pool: Pool, task: Task) -> Selection:

@@ -1,22 +1,55 @@
 """All the networks of one round, together."""
 
 from collections.abc import Mapping
+from dataclasses import astuple, fields, replace
 
 import numpy as np
 import torch
 from torch import nn
 
 from napari_hcft.metrics.scores import Floats, Scores
+from napari_hcft.mining.calls import SUMMARY_WIDTH, Readout, class_probabilities, lesion_scores, mixed_call
+from napari_hcft.mining.context import Context
 from napari_hcft.mining.linear import Linear
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.feature_pattern import AXES, FeaturePattern, principal_axes
 from napari_hcft.models.heads import HEADS
+from napari_hcft.settings import Task
 from napari_hcft.specs import ModelSpec
 
 
+class StoredReadout(nn.Module):
+    """A readout's numbers as buffers, so that they are saved with the weights."""
+
+    contexts: torch.Tensor
+    call_weight: torch.Tensor
+    call_bias: torch.Tensor
+    head_share: torch.Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        classes, lesions = len(task.classes), len(task.lesions)
+        self.register_buffer("contexts", torch.ones(lesions, len(fields(Context))))
+        self.register_buffer("call_weight", torch.zeros(classes, SUMMARY_WIDTH * lesions))
+        self.register_buffer("call_bias", torch.zeros(classes))
+        self.register_buffer("head_share", torch.ones(1))
+
+    def get(self) -> Readout:
+        contexts = [Context(*values) for values in self.contexts.tolist()]
+        return Readout(
+            contexts, Linear(self.call_weight.numpy(), self.call_bias.numpy()), self.head_share.item()
+        )
+
+    def set(self, readout: Readout) -> None:
+        self.contexts.copy_(torch.tensor([astuple(context) for context in readout.contexts]))
+        self.call_weight.copy_(torch.from_numpy(readout.call.weight))
+        self.call_bias.copy_(torch.from_numpy(readout.call.bias))
+        self.head_share.fill_(readout.head_share)
+
+
 class Classifier(nn.Module):
-    """An encoder, a head and, after fine-tuning, a patch classifier. New parts are random."""
+    """An encoder, a head and, after round 0, a patch classifier and its readout. New parts are random."""
 
     typical_features: torch.Tensor
     """The mean over some training patches."""
@@ -34,6 +67,7 @@ class Classifier(nn.Module):
         )
         self.register_buffer("typical_features", torch.zeros(width))
         self.register_buffer("feature_axes", torch.zeros(AXES, width) if spec.encoder.imported_from else None)
+        self.readout = StoredReadout(spec.task) if spec.has_readout else None
         self.eval()
 
     def note_typical(self, features: Floats) -> None:
@@ -47,9 +81,10 @@ class Classifier(nn.Module):
         assert self.feature_axes is not None
         return FeaturePattern(self.typical_features.numpy(), self.feature_axes.numpy())
 
-    def with_new_patch_classifier(self, round: int) -> "Classifier":
+    def with_new_patch_classifier(self, round: int, *, has_readout: bool) -> "Classifier":
         """The networks of a later round that is quick."""
         changes = {"round": round, "quick_rounds": round - self.spec.tunings, "has_patch_classifier": True}
+        changes["has_readout"] = has_readout
         following = Classifier(self.spec.model_copy(update=changes), self.encoder)
         following.head, following.typical_features = self.head, self.typical_features
         following.feature_axes = self.feature_axes
@@ -73,7 +108,11 @@ class Classifier(nn.Module):
             tensors.setdefault("feature_axes", self.feature_axes)  # Models from before 0.4.0 have none.
         self.load_state_dict(tensors)
 
-    def score(self, features: Floats, device: Device) -> Scores:
+    def score(self, features: Floats, positions: np.ndarray, device: Device) -> Scores:
+        """Of one slide. `positions` holds each patch's x and y, in patch sides."""
+        return self.with_maps(self.head_scores(features, device), features, positions)
+
+    def head_scores(self, features: Floats, device: Device) -> Scores:
         self.head.to(device.torch_device).eval()
         with torch.inference_mode():
             output = self.head(device.upload(self.head_input(features)))
@@ -82,11 +121,30 @@ class Classifier(nn.Module):
                 output.slide_logits.softmax(0).cpu().numpy(),
                 output.log_attention.contiguous().cpu().numpy(),
                 output.patch_logits.cpu().double().log_softmax(1).float().numpy(),
-                self.patch_probabilities(features),
             )
 
-    def patch_probabilities(self, features: Floats) -> Floats | None:
+    def with_maps(self, of_head: Scores, features: Floats, positions: np.ndarray) -> Scores:
+        """The head's scores, with what the patch classifier and the readout add to them."""
         if self.patch_classifier is None:
-            return None
+            return of_head
+        logits = self._patch_logits(features)
+        scores = replace(of_head, patch_classifier=logits.double().softmax(1).numpy())
+        if self.readout is None:
+            return scores
+        task, readout = self.spec.task, self.readout.get()
+        maps, map_logits = readout.maps_and_logits(lesion_scores(logits.numpy(), task), positions)
+        return replace(
+            scores,
+            slide_probability=mixed_call(map_logits, of_head.slide_probability, readout.head_share),
+            in_context=class_probabilities(maps, task),
+            head_probability=of_head.slide_probability,
+        )
+
+    def lesion_scores(self, features: Floats) -> Floats:
+        """Patches by lesion classes: the log-odds of each patch alone."""
+        return lesion_scores(self._patch_logits(features).numpy(), self.spec.task)
+
+    def _patch_logits(self, features: Floats) -> torch.Tensor:
+        assert self.patch_classifier
         with torch.no_grad():  # On the CPU, since it takes less time than a copy to a GPU.
-            return self.patch_classifier(torch.from_numpy(features)).double().softmax(1).numpy()
+            return self.patch_classifier(torch.from_numpy(features))

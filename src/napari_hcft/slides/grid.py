@@ -37,6 +37,11 @@ class Grid:
     def patch_mpp(self) -> float:
         return self.slide_mpp * self.span / self.size
 
+    @property
+    def positions(self) -> NDArray[np.floating]:
+        """The coordinates, in patch sides."""
+        return self.coords / self.span
+
     @cached_property
     def cell(self) -> float:
         """The side of a raster's cell: a patch, or a part of one if patches are off the grid or overlap."""

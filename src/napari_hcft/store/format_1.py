@@ -13,6 +13,7 @@ _RETIRED = {
     "tuning": ("one_cycle", "balanced", "stain_jitter", "warm_start"),
 }
 _OWN_SETTINGS = {"bcl": ("method", "base_count"), "wsi-ft": ("method", "wsi_ft_count")}
+_DEFAULT_HCFT_SETTINGS = ("method", "base_count", "clusters", "purity")
 
 
 def upgraded_settings(old: Json) -> Json:
@@ -26,10 +27,11 @@ def upgraded_settings(old: Json) -> Json:
         tuning.pop("last_stages", None)
     if method in _OWN_SETTINGS:
         selection = {name: value for name, value in selection.items() if name in _OWN_SETTINGS[method]}
+    elif ours:
+        selection = {name: value for name, value in selection.items() if name in _DEFAULT_HCFT_SETTINGS}
     else:
         selection.pop("wsi_ft_count", None)
-        if not ours:
-            selection.pop("purity", None)
+        selection.pop("purity", None)
     sections = {"selection": selection, "tuning": tuning}
     for section, names in _RETIRED.items():
         for name in names:

@@ -106,6 +106,8 @@ class Record(BaseModel):
     finished: datetime
     device: str
     versions: dict[str, str]
+    has_readout: bool = False
+    """Whether it calls slides from its map too. If so, even a quick round has calls of its own."""
 
     @property
     def quick(self) -> bool:

@@ -17,6 +17,7 @@ from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.heads.bottleneck import BareClam
 from napari_hcft.models.training_config import TrainingConfig, constant, one_cycle, stepped
 from napari_hcft.progress import Epoch, Stage
+from napari_hcft.settings import Task
 from napari_hcft.study_settings import Settings
 from napari_hcft.training.augment import GENTLE, STAINS, STRONG, Augmentation
 from napari_hcft.training.cuda_graph import GraphedLoss
@@ -34,10 +35,10 @@ class Schedule:
     augmentation: Augmentation
     last_stages: int = 0
     """Of a convolutional network. 0 tunes them all."""
-    balanced: bool = False
-    """Whether every patch label is shown equally often."""
-    warm_start: bool = False
-    """Whether the patch classifier is first fitted on the stored features."""
+    min_steps: int = 0
+    """A small set of patches gets more epochs, to reach this many steps, unless the user has set them."""
+    by_lesion: bool = False
+    """Whether it learns each lesion against all else, equally often, and not each label as it comes."""
 
 
 _PUBLISHED = TrainingConfig(
@@ -48,7 +49,7 @@ SCHEDULES: dict[type[MethodSettings], Schedule] = {
         TrainingConfig(
             learning_rate=3e-4,
             weight_decay=1e-4,
-            max_epochs=5,
+            max_epochs=3,
             batch_size=32,
             optimizer=partial(torch.optim.AdamW, fused=True),
             schedule=partial(one_cycle, warm_up=0.2),
@@ -56,8 +57,8 @@ SCHEDULES: dict[type[MethodSettings], Schedule] = {
         ),
         STAINS,
         last_stages=2,
-        balanced=True,
-        warm_start=True,
+        min_steps=200,
+        by_lesion=True,
     ),
     hcft_paper.Settings: Schedule(_PUBLISHED, STRONG),
     bcl.Settings: Schedule(replace(_PUBLISHED, batch_size=128), STRONG),
@@ -74,6 +75,8 @@ SCHEDULES: dict[type[MethodSettings], Schedule] = {
         last_stages=1,
     ),
 }
+_LABEL_SMOOTHING = 0.05
+_MAX_EXTENDED_EPOCHS = 15
 _WATCHED_BATCHES = 10
 _CHECKED_PATCHES = 2
 _WSI_FT_HEAD_RATE = 1e-4
@@ -112,13 +115,17 @@ def tune_encoder(
 ) -> list[Epoch]:
     encoder, schedule = classifier.encoder, schedule_of(settings)
     config = schedule.config
+    if settings.tuning.max_epochs is None:
+        needed = min(math.ceil(schedule.min_steps * config.batch_size / len(training)), _MAX_EXTENDED_EPOCHS)
+        config = replace(config, max_epochs=max(config.max_epochs, needed))
+        schedule = replace(schedule, config=config)
     if encoder.is_transformer:
         encoder.train_only_last(settings.tuning.last_blocks)
     elif schedule.last_stages:
         encoder.train_only_last(schedule.last_stages, stages=True)
     context = _with_checked_precision(context, encoder, training)
     if classifier.patch_classifier is not None:
-        objective = _on_patches(encoder, classifier.patch_classifier, schedule, context)
+        objective = _on_patches(encoder, classifier.patch_classifier, settings.task, schedule, context)
     else:
         objective = _on_bags(classifier, schedule, context)
 
@@ -180,25 +187,30 @@ def _placed(encoder: Encoder, top: nn.Module, context: TrainingContext) -> nn.Mo
 def _on_patches(
     encoder: Encoder,
     patch_classifier: nn.Module,
+    task: Task,
     schedule: Schedule,
     context: TrainingContext,
 ) -> _Objective:
     model = _placed(encoder, patch_classifier, context)
     config, augment = schedule.config, schedule.augmentation
     upload = context.device.upload
+    right_labels = upload(_right_labels(task))
 
     def batches(patches: LabelledPatches, shuffle: bool) -> list[Rows]:
         order = np.arange(len(patches))
+        if shuffle and schedule.by_lesion:
+            order = _balanced(np.where(np.isin(patches.labels, task.lesions), patches.labels, -1))
         if shuffle:
-            order = (_balanced(patches.labels) if schedule.balanced else order)[
-                torch.randperm(len(order)).numpy()
-            ]
+            order = order[torch.randperm(len(order)).numpy()]
         # Near-equal batches: a last one of a single patch would upset batch norm.
         return np.array_split(order, math.ceil(len(patches) / config.batch_size))
 
     def batch_loss(pixels: Tensor, labels: Tensor) -> Tensor:
         features = _encoded(encoder, pixels, augment if model.training else None, context)
-        return nn.functional.cross_entropy(patch_classifier(features), labels)
+        logits = patch_classifier(features)
+        if schedule.by_lesion:
+            return _smoothed_loss(logits, right_labels[labels])
+        return nn.functional.cross_entropy(logits, labels)
 
     # Not every network can be recorded, and the large ones would gain nothing.
     step = (
@@ -212,6 +224,26 @@ def _on_patches(
         return (step if model.training else batch_loss)(pixels, labels)
 
     return _Objective(model, [ScheduledOptimizer(model.parameters(), config)], batches, loss)
+
+
+def _right_labels(task: Task) -> NDArray[np.bool_]:
+    """For each patch label, the answers that count as right.
+
+    All that is known of a hard negative is that it is not the lesion that it resembles, nor a graver one.
+    """
+    right = np.eye(len(task.patch_labels), dtype=bool)
+    for lesion in task.lesions:
+        excluded = range(lesion, len(task.classes)) if task.kind == "ordered" else [lesion]
+        right[task.hard_negative(lesion)] = ~np.isin(np.arange(len(right)), excluded)
+    return right
+
+
+def _smoothed_loss(logits: Tensor, right: Tensor) -> Tensor:
+    """The cross-entropy of giving any right answer, for labels of which a few are wrong."""
+    log_probability = logits.log_softmax(1)
+    log_right = log_probability.masked_fill(~right, -torch.inf).logsumexp(1)
+    log_wrong = log_probability.masked_fill(right, -torch.inf).logsumexp(1)
+    return -torch.lerp(log_right, log_wrong, _LABEL_SMOOTHING).mean()
 
 
 def _balanced(labels: NDArray[np.int64]) -> Rows:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_hcft.mining.methods import bcl, wsi_ft
-from napari_hcft.mining.methods.base import ScoredBag
+from napari_hcft.mining.selection import NO_VERDICT, ScoredBag
 from napari_hcft.settings import Task
 
 BINARY = Task(classes=("normal", "tumor"))
@@ -12,7 +12,8 @@ def bag(attention, probability=None, gate=None):
     both = np.log(np.c_[attention, attention])
     patch_probability = None if probability is None else np.c_[probability, probability]
     features = np.float32(attention)[:, None]
-    return ScoredBag(1, 0, np.zeros_like(both), both, 0 * both, patch_probability, gate, features.__getitem__)
+    positions, verdicts = np.zeros_like(both), np.full(len(both), NO_VERDICT)
+    return ScoredBag(1, 0, positions, both, 0 * both, patch_probability, gate, verdicts, features.__getitem__)
 
 
 def chosen(method, scored, settings):

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from napari_hcft.mining.confidence import most_confident
-from napari_hcft.mining.methods.base import MethodSettings, ScoredBag
-from napari_hcft.mining.selection import Pool, Selection, unclustered
+from napari_hcft.mining.methods.base import MethodSettings
+from napari_hcft.mining.selection import Pool, ScoredBag, Selection, unclustered
 from napari_hcft.settings import Task
 
 

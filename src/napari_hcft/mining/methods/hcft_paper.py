@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from napari_hcft.mining.confidence import confident_count
-from napari_hcft.mining.methods.base import MethodSettings, ScoredBag
-from napari_hcft.mining.selection import Bag, Selection, select_held_out, select_patches
+from napari_hcft.mining.methods.base import MethodSettings
+from napari_hcft.mining.selection import Bag, ScoredBag, Selection, select_held_out, select_patches
 from napari_hcft.settings import ClusterSettings, Task
 
 

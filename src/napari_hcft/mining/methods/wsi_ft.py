@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from napari_hcft.mining.methods.base import MethodSettings, ScoredBag
-from napari_hcft.mining.selection import Selection, confident_pool, unclustered
+from napari_hcft.mining.methods.base import MethodSettings
+from napari_hcft.mining.selection import ScoredBag, Selection, confident_pool, unclustered
 from napari_hcft.settings import Task
 
 

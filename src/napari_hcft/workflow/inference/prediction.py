@@ -18,6 +18,7 @@ from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
 from napari_hcft.settings import Task
 from napari_hcft.slides import open_slide
+from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
 from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.features.feeding import Feeder
@@ -138,7 +139,7 @@ class Model:
                 features[rows] = block
             if source:
                 check_same_encoder(slide.path, features, classifier.feature_pattern)
-            scores = self._score(features)
+            scores = self._score(features, slide.grid)
             if out is not None:
                 write_scores(Path(out) / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))
             probability = dict(zip(self.classes, scores.slide_probability.tolist(), strict=True))
@@ -170,13 +171,13 @@ class Model:
                 waiting = waiting[waiting != group]
                 rows = np.flatnonzero(members == group)
                 features[rows] = extractor(slide.read_patches(grid.coords[rows], grid.span, grid.size))
-                piece = ScoredSlide(replace(grid, coords=grid.coords[rows]), self._score(features[rows]))
-                centre = on_piece(piece) or centre
-        return ScoredSlide(grid, self._score(features))
+                piece = replace(grid, coords=grid.coords[rows])
+                centre = on_piece(ScoredSlide(piece, self._score(features[rows], piece))) or centre
+        return ScoredSlide(grid, self._score(features, grid))
 
-    def _score(self, features: Floats) -> Scores:
+    def _score(self, features: Floats, grid: Grid) -> Scores:
         classifier, extractor = self._networks
-        return classifier.score(features, extractor.device)
+        return classifier.score(features, grid.positions, extractor.device)
 
 
 def _pixel_sizes_given(study: State) -> dict[str, float]:

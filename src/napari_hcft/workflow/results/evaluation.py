@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from napari_hcft.metrics.classification import confusion, slide_metrics
 from napari_hcft.metrics.intervals import Interval, intervals
 from napari_hcft.metrics.patches import AnnotatedMap, PatchMetrics, patch_metrics
 from napari_hcft.metrics.scores import Heatmap
+from napari_hcft.mining.doubt import purity_from_doubt
 from napari_hcft.progress import Reporter
+from napari_hcft.settings import Task
 from napari_hcft.slides.annotations import patch_truth
 from napari_hcft.slides.lesions import number_lesions
 from napari_hcft.store.rounds import Step
@@ -21,6 +24,9 @@ from napari_hcft.workflow.results.truth import Truth
 from napari_hcft.workflow.rounds.rescoring import complete_scores, score_tests, scoring_lock
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import RoundStatus, Status, finished_round, read_status
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FEW_SLIDES = 10
 
@@ -56,9 +62,12 @@ class SplitResult:
 
 @dataclass(frozen=True)
 class PseudoLabels:
-    """How right a round's own selection was, on the annotated training slides."""
+    """How right a round's own selection was, on the training slides."""
 
     positives: int
+    """On the annotated slides or, if there is none, on all."""
+    expected_purity: float
+    """What the round itself believes, without annotations. The rest are None without them."""
     purity: float | None
     recall: float | None
     """The share of all lesion patches that it labelled as such."""
@@ -164,15 +173,16 @@ def _annotated_maps(
 
 def pseudo_labels(state: State, made: RoundStatus, truth: Truth) -> PseudoLabels | None:
     task, folder = state.settings.task, state.folder.round(made.round)
-    if not (made.round and state.config.annotations) or made.record.plan.settings.task != task:
+    if not made.round or made.record.plan.settings.task != task:
         return None
     if not folder.has_result_of(Step.SELECT):
         return None
     from napari_hcft.workflow.review.selection import current_selection  # Loads pandas.
 
     selected, scores = current_selection(state, folder, made.record.plan).patches, state.scores(made.round)
+    selected = selected[selected["split"] == Split.TRAIN]
     lesion_patches, positives, confident = 0, [], []
-    for name, patches in selected.query("split == 'train'").groupby("slide"):
+    for name, patches in selected.groupby("slide") if state.config.annotations else ():
         if (outlines := truth.outlines(name)) is not None and (scored := scores.read(name)):
             grid = scored.grid
             lesion_patches += int((patch_truth(grid, outlines) >= 0).sum())
@@ -188,8 +198,18 @@ def pseudo_labels(state: State, made: RoundStatus, truth: Truth) -> PseudoLabels
 
     found = sum(positives)
     return PseudoLabels(
-        len(positives),
+        len(positives) if lesion_patches else int(selected["label"].isin(task.lesions).sum()),
+        _expected_purity(selected, task),
         share(found, len(positives)),
         share(found, lesion_patches),
         share(sum(confident), len(confident)),
     )
+
+
+def _expected_purity(selected: "pd.DataFrame", task: Task) -> float:
+    positive = selected["label"].isin(task.lesions).to_numpy()
+    if not positive.any():
+        return 0
+    if "expected_purity" in selected:
+        return float(selected["expected_purity"][positive].mean())
+    return purity_from_doubt(selected["doubt"].to_numpy(), selected["slide_class"].to_numpy(), positive, task)

@@ -1,5 +1,7 @@
 """Outlines that teach, as a verdict on each patch that they decide."""
 
+from collections.abc import Callable
+
 import numpy as np
 import shapely
 
@@ -7,6 +9,22 @@ from napari_hcft.slides.annotations import Annotation, patch_truth
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.verdicts import Verdict
 from napari_hcft.workflow.review.marks import Mark
+from napari_hcft.workflow.state import State
+from napari_hcft.workflow.teaching import outline_files
+
+
+def outlined_patches(state: State, grid_of: Callable[[str], Grid | None]) -> dict[str, list[Mark]]:
+    """By slide, for the slides that have outlines to teach from and a grid."""
+    return {
+        slide: outline_marks(
+            state.read_annotation(slide, path),
+            grid,
+            has_normal=state.settings.task.has_normal,
+            complete=state.config.complete_outlines,
+        )
+        for slide, path in outline_files(state).items()
+        if (grid := grid_of(slide)) is not None
+    }
 
 
 def outline_marks(annotation: Annotation, grid: Grid, *, has_normal: bool, complete: bool) -> list[Mark]:

@@ -11,18 +11,18 @@ import pandas as pd
 from napari_hcft.errors import HcftError, did_you_mean
 from napari_hcft.mining.clusters import NOBODY
 from napari_hcft.mining.outcomes import DROPPED
-from napari_hcft.slides.grid import patch_span
+from napari_hcft.slides.grid import Grid, patch_span
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.verdicts import Action, Verdict, VerdictLog
 from napari_hcft.workflow.review.filters import PatchFilter
 from napari_hcft.workflow.review.labelling import PLACE, as_hard_negatives, labelled
-from napari_hcft.workflow.review.marks import Mark
-from napari_hcft.workflow.review.outlines import outline_marks
+from napari_hcft.workflow.review.outlines import outlined_patches
 from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.review.similar import similar_places
+from napari_hcft.workflow.review.suggesting import suggested
 from napari_hcft.workflow.review.verdicts import Verdicts
 from napari_hcft.workflow.state import State
-from napari_hcft.workflow.teaching import outline_files, teaching
+from napari_hcft.workflow.teaching import teaching
 
 if TYPE_CHECKING:
     from napari_hcft.training.dataset import PatchDataset
@@ -118,6 +118,29 @@ class Review:
         known = places[[*PLACE, "span"]].merge(selected, "left", PLACE)
         known = known.fillna(_UNSELECTED).astype({name: type(value) for name, value in _UNSELECTED.items()})
         return labelled(known, self._verdicts.table(slides), self._state.entries, self.task)
+
+    def suggest(self, count: int = 200) -> pd.DataFrame:
+        """The training patches whose verdicts would teach the most, in the order in which to judge them.
+
+        They are spread over slides, places and clusters, and none has a verdict yet. Most have no label to
+        accept, so "relabel" them. A quick round brings the suggestions up to date with the verdicts.
+
+        Parameters
+        ----------
+        count : int
+            How many rows to return, at most.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows of `patches`.
+
+        Examples
+        --------
+        >>> review.judge(review.suggest(1), "relabel", "tumor")
+        1
+        """
+        return suggested(self.patches, count)
 
     def similar(self, slide: str, x: int, y: int, count: int = 200) -> pd.DataFrame:
         """The patch at a point, then the cohort's most like it, by the features that selection used.
@@ -272,20 +295,13 @@ class Review:
         selected = stored.patches.rename(columns={"label": "model_label"})
         self._selected = selected.drop(columns=["split", "slide_class"])
         self._spans = selected.groupby("slide")["span"].first().to_dict()
-        self._verdicts = Verdicts(state, self._spans, self._outline_marks())
-
-    def _outline_marks(self) -> dict[str, list[Mark]]:
-        state, marks = self._state, {}
         scores = state.scores(self._parent)
-        for slide, path in outline_files(state).items():
-            if scored := scores.read(slide):
-                marks[slide] = outline_marks(
-                    state.read_annotation(slide, path),
-                    scored.grid,
-                    has_normal=self.task.has_normal,
-                    complete=state.config.complete_outlines,
-                )
-        return marks
+
+        def grid_of(slide: str) -> Grid | None:
+            scored = scores.read(slide)
+            return scored.grid if scored else None
+
+        self._verdicts = Verdicts(state, self._spans, outlined_patches(state, grid_of))
 
     def _take_verdicts(self) -> None:
         self.actions = self._log.in_force()

@@ -1,7 +1,8 @@
 """A round while it is being made: its plan, how far it is, and what its stages share. This loads torch."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import IntEnum
 from hashlib import sha256
@@ -11,10 +12,12 @@ from typing import Self
 
 from napari_hcft.cohort.entries import Split
 from napari_hcft.execution.machines import Machines
+from napari_hcft.mining.probe import Probe
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.progress import Reporter, within_round
 from napari_hcft.store.json_files import write_json
+from napari_hcft.store.model_file import read_spec
 from napari_hcft.store.rounds import Plan, Record, RoundFolder, RoundKind, Step
 from napari_hcft.training.loop import TrainingContext
 from napari_hcft.workflow.features.roster import Roster
@@ -46,6 +49,8 @@ class Attempt:
     roster: Roster
     machines: Machines
     report: Reporter
+    probes: dict[object, Probe] = field(default_factory=dict)
+    """Those fitted so far, by `probe_key`. Several stages need the same one."""
 
     def __post_init__(self) -> None:
         self.report = within_round(self.report, self.folder.number, str(self.machines))
@@ -115,6 +120,9 @@ class Attempt:
         seed = (self.plan.settings.seed, self.folder.number, purpose.value)
         return TrainingContext(self.machines.device, seed, self.folder.scratch / f"{digest}.pt", self.report)
 
+    def probe_key(self, model: RoundModel, verdicts: Sequence[str]) -> object:
+        return model.encoder_key, tuple(verdicts), tuple(tiled.key for tiled in self.roster.slides())
+
     def finish(self) -> None:
         folder, plan, state = self.folder, self.plan, self.state
         used = {tiled.source for tiled in self.roster.slides()}
@@ -132,6 +140,7 @@ class Attempt:
             finished=datetime.now(UTC),
             device=str(self.machines.device),
             versions={package: version(package) for package in _RECORDED_PACKAGES},
+            has_readout=read_spec(folder.model).has_readout,
         )
         write_json(folder.record, record)
         shutil.rmtree(folder.scratch, ignore_errors=True)

@@ -57,7 +57,7 @@ class Survey:
         tuning_epochs = min(
             settings.tuning.max_epochs or self.tuning_epochs, 2 * (settings.tuning.patience or 10)
         )
-        # Hard and ordinary negatives add a little more to the confident patches than is dropped of them.
+        # A slide gives a little more than its quota, counting every kind of patch.
         quotas = [
             partial(settings.selection.quota, iteration=n - 1 - status.quick_rounds) for n in numbers if n
         ]

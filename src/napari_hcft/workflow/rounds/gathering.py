@@ -8,11 +8,15 @@ import pandas as pd
 from napari_hcft.cohort.entries import Split
 from napari_hcft.errors import HcftError
 from napari_hcft.execution.batch import each_slide_in_threads
+from napari_hcft.mining.confidence import evenly
 from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.progress import Reporter, Stage
 from napari_hcft.slides import open_slide
 from napari_hcft.slides.slide import Pixels
 from napari_hcft.workflow.features.roster import Roster
+
+# Of one slide and label. An outline or a bulk verdict may cover a whole slide, whose patches are much alike.
+_MAX_WHOLESALE = 500
 
 
 def tuning_set(reviewed: pd.DataFrame, roster: Roster, *, by_slide: bool = False) -> pd.DataFrame:
@@ -23,7 +27,13 @@ def tuning_set(reviewed: pd.DataFrame, roster: Roster, *, by_slide: bool = False
     label = reviewed["label"].where(reviewed["split"] == Split.TRAIN, reviewed["model_label"])
     order = reviewed["slide"].map({tiled.id: place for place, tiled in enumerate(roster.slides())})
     patches = reviewed.assign(label=reviewed["slide_class"] if by_slide else label, order=order)
-    patches = patches[(label != DROPPED) & order.notna()].sort_values(["split", "order", "y", "x"])
+    patches = patches[(label != DROPPED) & order.notna()].sort_values(
+        ["split", "order", "y", "x"], ignore_index=True
+    )
+    wholesale = patches[~patches["source"].isin(["model", "person"])]
+    for rows in wholesale.groupby(["slide", "label"]).groups.values():
+        if len(rows) > _MAX_WHOLESALE:
+            patches = patches.drop(np.setdiff1d(rows, evenly(rows.to_numpy(), _MAX_WHOLESALE)))
     return patches[["split", "slide", "y", "x", "label", "source"]].reset_index(drop=True)
 
 

@@ -1,4 +1,4 @@
-"""Fitting a patch classifier on stored features: all that a quick round learns. This loads torch."""
+"""A quick round of the published methods: a patch classifier fitted to their selection. This loads torch."""
 
 import numpy as np
 import pandas as pd

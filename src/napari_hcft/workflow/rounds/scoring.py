@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
@@ -86,7 +85,7 @@ class RoundModel:
         stored = self._stored.read(tiled.id)
         if stored and np.array_equal(stored.grid.coords, tiled.grid.coords):
             return stored.scores
-        return self.classifier.score(self.features(tiled.id), self._device)
+        return self.classifier.score(self.features(tiled.id), tiled.grid.positions, self._device)
 
     @cached_property
     def _stored(self) -> RoundScores:
@@ -113,11 +112,10 @@ class RoundModel:
         def score(tiled: TiledSlide, _: Advance) -> None:
             features = self.features(tiled.id)
             if same_head:
-                scores = replace(
-                    same_head.scores(tiled), patch_classifier=self.classifier.patch_probabilities(features)
-                )
+                of_head = same_head.scores(tiled).of_head
             else:
-                scores = self.classifier.score(features, self._device)
+                of_head = self.classifier.head_scores(features, self._device)
+            scores = self.classifier.with_maps(of_head, features, tiled.grid.positions)
             self._stored.write(tiled.id, ScoredSlide(tiled.grid, scores), project(features))
 
         # Taking turns with torch, NumPy's threads would spin on the cores that torch's need.

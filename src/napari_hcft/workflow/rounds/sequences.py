@@ -6,6 +6,7 @@ from napari_hcft.models.weights import pretrained_encoder
 from napari_hcft.store.rounds import RoundKind
 from napari_hcft.workflow.rounds import stages
 from napari_hcft.workflow.rounds.attempt import Attempt
+from napari_hcft.workflow.rounds.probing import fit_readout
 
 
 def frozen_round(attempt: Attempt) -> None:
@@ -18,12 +19,14 @@ def quick_round(attempt: Attempt) -> None:
     """Cut short, it learns again, since that is cheap and there may be new verdicts."""
     parent = attempt.read_parent()
     model = stages.refit_patch_classifier(attempt, parent)
+    fit_readout(attempt, model)
     model.score(attempt.roster.slides(), attempt.report, same_head=parent)
 
 
 def full_round(attempt: Attempt) -> None:
     classifier = stages.fine_tune(attempt)
     model = stages.train_head(attempt, classifier)
+    fit_readout(attempt, model)
     model.score(attempt.roster.slides(), attempt.report)
 
 

@@ -17,11 +17,12 @@ from napari_hcft.store.model_file import write_model
 from napari_hcft.store.rounds import Plan, RoundKind, Step, Training, write_arrays
 from napari_hcft.store.selection import write_selection
 from napari_hcft.training.head import fit_head
-from napari_hcft.training.tuning import LabelledPatches, schedule_of, tune_encoder
+from napari_hcft.training.tuning import LabelledPatches, tune_encoder
 from napari_hcft.workflow.freshness import FOUNDATIONS, changes
 from napari_hcft.workflow.review.review import Review
 from napari_hcft.workflow.rounds.attempt import Attempt, Purpose
 from napari_hcft.workflow.rounds.gathering import check_teachable, gather, tuning_set
+from napari_hcft.workflow.rounds.probing import probe_as_classifier
 from napari_hcft.workflow.rounds.refitting import fit_on_features
 from napari_hcft.workflow.rounds.scoring import RoundModel, features_key, read_classifier
 from napari_hcft.workflow.rounds.selecting import select
@@ -33,7 +34,9 @@ def choose_patches(attempt: Attempt) -> bool:
         return False
     previous = attempt.state.folder.round(attempt.folder.number - 1)
     plan = previous.read_record().plan
-    if _may_learn_from(attempt, plan) and previous.has_result_of(Step.SELECT):
+    # A self-training round has to fit its probe anyway, and its selection then reflects the latest verdicts.
+    reuses = not attempt.plan.settings.self_trains and _may_learn_from(attempt, plan)
+    if reuses and previous.has_result_of(Step.SELECT):
         if _would_select_alike(attempt, plan):
             copy_file(previous.selection, attempt.folder.selection)
             attempt.note(Step.SELECT, selected_in=plan.selected_in, slides=plan.slides)
@@ -67,10 +70,16 @@ def _would_select_alike(attempt: Attempt, plan: Plan) -> bool:
 def refit_patch_classifier(attempt: Attempt, parent: RoundModel) -> RoundModel:
     """Fit a new patch classifier on the parent's stored features, and keep its encoder and its head."""
     folder, review = attempt.folder, Review(attempt.state, attempt.folder)
+    self_trains = attempt.plan.settings.self_trains
     with attempt.machines.device.seeded(0):
-        classifier = parent.classifier.with_new_patch_classifier(folder.number)
+        classifier = parent.classifier.with_new_patch_classifier(folder.number, has_readout=self_trains)
     attempt.encode(parent)
-    linear, taught = fit_on_features(parent, review, attempt.roster, attempt.report)
+    if self_trains:
+        linear = probe_as_classifier(attempt, parent)
+        taught = tuning_set(review.patches, attempt.roster).query("split == 'train'")
+        check_teachable(taught, folder.number)
+    else:
+        linear, taught = fit_on_features(parent, review, attempt.roster, attempt.report)
     classifier.set_patch_classifier(linear)
     copy_file(parent.folder.projection, folder.projection)
     write_model(folder.model, classifier.spec, classifier.weights())
@@ -85,10 +94,9 @@ def fine_tune(attempt: Attempt) -> Classifier:
         return read_classifier(folder.model if attempt.is_done(Step.HEAD) else folder.tuned, device)
     settings, parent, review = attempt.plan.settings, attempt.read_parent(), Review(attempt.state, folder)
     classifier = attempt.new_classifier(parent.classifier.encoder, parent.classifier.spec.tunings + 1)
-    if schedule_of(settings).warm_start:
+    if settings.self_trains:
         attempt.encode(parent)
-        linear, _ = fit_on_features(parent, review, attempt.roster, attempt.report)
-        classifier.set_patch_classifier(linear)
+        classifier.set_patch_classifier(probe_as_classifier(attempt, parent))
     patches = tuning_set(review.patches, attempt.roster, by_slide=classifier.patch_classifier is None)
     epochs, taught = _tune_on(attempt, classifier, patches)
     write_model(folder.tuned, classifier.spec, classifier.weights())
