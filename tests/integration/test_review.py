@@ -185,11 +185,11 @@ def test_verdicts_on_a_renamed_class_are_never_silently_lost(study):
     review.judge(patch := positives(review).iloc[[0]], "accept")
     for path in (study.path / "study.toml", study.path / "slides.csv"):
         path.write_text(path.read_text().replace('"tumor"', '"cancer"').replace(",tumor,", ",cancer,"))
-    study.run(1, redo_from=0, review=True)
     with pytest.raises(HcftError, match=r"'tumor'.*\[groups\]"):
-        study.run(1)
+        study.run(1, redo_from=0)
     with (study.path / "study.toml").open("a") as file:
         file.write('[groups]\ncancer = ["tumor"]\n')
+    study.run(1, review=True)
     assert study.review().describe(patch)[["label", "source"]].to_numpy().tolist() == [[1, "person"]]
 
 
