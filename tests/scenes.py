@@ -79,10 +79,11 @@ def square(x, y, side):
     return [(x, y), (x + side, y), (x + side, y + side), (x, y + side)]
 
 
-def make_cohort(folder, classes=("normal", "tumor")):
+def make_cohort(folder, classes=("normal", "tumor"), scars=False):
     """Per class, four training, two validation and two test slides of 6 x 6 patches.
 
     A slide's lesion is 3 x 3 patches. Every slide has two patches that mimic tumour.
+    With `scars`, lesion slides also have four brown patches, which slide labels cannot tell from the lesion.
     """
     rng, rows = np.random.default_rng(0), []
     (folder / "annotations").mkdir(parents=True)
@@ -92,6 +93,8 @@ def make_cohort(folder, classes=("normal", "tumor")):
             cells[1:7, 1:7], cells[6, 5:7] = PINK, LOOKS["mimic"]
             row, column = rng.integers(1, 4, 2)
             cells[row : row + 3, column : column + 3] = LOOKS[label]
+            if scars and label != "normal":
+                cells[6, 1:5] = LOOKS["atypical"]
             pixels = cells.repeat(PATCH, 0).repeat(PATCH, 1)
             pixels[PATCH:-PATCH, PATCH:-PATCH] += rng.normal(0, 6, (6 * PATCH, 6 * PATCH, 1))
             write_tiff(folder / "slides" / f"{name}.tif", pixels.clip(0, 255).astype(np.uint8))

@@ -1,6 +1,6 @@
 """What a model says of one slide, in the one shape that every head shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -47,6 +47,12 @@ class Scores:
         """Only what the head says."""
         call = self.slide_probability if self.head_probability is None else self.head_probability
         return Scores(call, self.log_attention, self.log_probability)
+
+    def with_readout(self, in_context: NDArray[np.floating], call: Floats) -> "Scores":
+        """With a map in context, and a call that takes the place of the head's."""
+        return replace(
+            self, in_context=in_context, slide_probability=call, head_probability=self.slide_probability
+        )
 
     def confidence(self, slide_class: int) -> Floats:
         """The logarithm of attention times probability (Eq. 7 of the HC-FT paper)."""

@@ -1,15 +1,19 @@
 """The readout: from a patch classifier's scores to a slide's maps and its call."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from napari_hcft.mining.clusters import Features, Indices
-from napari_hcft.mining.context import Context, neighbour_matrix, sigmoid
+from napari_hcft.mining.context import Context, sigmoid
 from napari_hcft.mining.linear import NEVER, Linear
 from napari_hcft.mining.softmax import fit_softmax, log_odds
 from napari_hcft.settings import Task
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 SUMMARY_WIDTH = 2
 _PEAK_PATCHES = 3
@@ -46,13 +50,13 @@ def class_probabilities(maps: Features, task: Task) -> np.ndarray:
 
 
 def lesion_maps(
-    scores: Features, positions: np.ndarray, contexts: Sequence[Context]
+    scores: Features, neighbours: "csr_array", contexts: Sequence[Context]
 ) -> tuple[Features, Features]:
     """One slide's log-odds in context (patches by lesion classes), and its summary.
 
     The summary has two numbers for each lesion class: the map's peak, and the logarithm of its extent.
     """
-    neighbours, maps, summary = neighbour_matrix(positions), [], []
+    maps, summary = [], []
     for own, context in zip(scores.T, contexts, strict=True):
         in_context = context.log_odds(own, neighbours, context.baseline(own))
         extent = np.log(sigmoid(in_context.astype(float)).mean() + 1e-12)
@@ -103,7 +107,20 @@ class Readout:
     call: Linear
     head_share: float = 0
 
-    def maps_and_logits(self, scores: Features, positions: np.ndarray) -> tuple[Features, Features]:
+    @classmethod
+    def of(cls, stored: Mapping[str, np.ndarray]) -> Self:
+        """From its numbers in a model file."""
+        contexts = [Context(*values) for values in stored["contexts"].tolist()]
+        return cls(contexts, Linear(stored["call_weight"], stored["call_bias"]), stored["head_share"].item())
+
+    def maps_and_logits(self, scores: Features, neighbours: "csr_array") -> tuple[Features, Features]:
         """Each patch's log-odds of each lesion class, and the slide's logit of each class by them alone."""
-        maps, summary = lesion_maps(scores, positions, self.contexts)
+        maps, summary = lesion_maps(scores, neighbours, self.contexts)
         return maps, self.call(summary)
+
+    def map_and_call(
+        self, patch_logits: Features, neighbours: "csr_array", head_probability: Features, task: Task
+    ) -> tuple[np.ndarray, Features]:
+        """Each class's probability, for each patch in its context and for the slide."""
+        maps, logits = self.maps_and_logits(lesion_scores(patch_logits, task), neighbours)
+        return class_probabilities(maps, task), mixed_call(logits, head_probability, self.head_share)

@@ -52,6 +52,8 @@ class ScoredBag:
     verdicts: NDArray[np.integer]
     """The patch label that a person gave each patch, or DROPPED, or NO_VERDICT."""
     read_features: Callable[[Rows], Features]
+    verdict_weights: Features | None = None
+    """For each patch, how much of a verdict on a single patch its own is worth. If None, all of it."""
 
     def __len__(self) -> int:
         return len(self.positions)

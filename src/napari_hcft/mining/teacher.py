@@ -70,6 +70,12 @@ class Teacher:
         self._suspicion = sample.suspicion
         verdicts = [bag.verdicts[sample.patch[rows]] for bag, rows in zip(bags, self._rows, strict=True)]
         self._judged = verdict_outcomes(np.concatenate(verdicts), task)
+        worth = [
+            np.ones(len(rows)) if bag.verdict_weights is None else bag.verdict_weights[sample.patch[rows]]
+            for bag, rows in zip(bags, self._rows, strict=True)
+        ]
+        # A patch in a large region counts as any other does, so the region cannot swamp the rest.
+        self._emphasis = np.maximum(1, _VERDICT_EMPHASIS * np.concatenate(worth))
         self._only = np.eye(len(task.lesions) + 1, dtype=bool)
 
     def first_labels(self) -> Labels:
@@ -130,7 +136,7 @@ class Teacher:
         """Lay verdicts over the labels. The negatives, and each lesion's positives, then weigh 1 in all."""
         judged = self._judged >= 0
         allowed[judged] = self._only[self._judged[judged]]
-        weights[judged] = _VERDICT_EMPHASIS
+        weights[judged] = self._emphasis[judged]
         weights[self._judged == DROPPED] = 0
         group = allowed.argmax(axis=1)
         totals = np.maximum(np.bincount(group, weights), 1e-30)

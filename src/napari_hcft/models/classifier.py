@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from napari_hcft.metrics.scores import Floats, Scores
-from napari_hcft.mining.calls import SUMMARY_WIDTH, Readout, class_probabilities, lesion_scores, mixed_call
-from napari_hcft.mining.context import Context
+from napari_hcft.mining.calls import SUMMARY_WIDTH, Readout, lesion_scores
+from napari_hcft.mining.context import Context, neighbour_matrix
 from napari_hcft.mining.linear import Linear
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
@@ -36,10 +36,7 @@ class StoredReadout(nn.Module):
         self.register_buffer("head_share", torch.ones(1))
 
     def get(self) -> Readout:
-        contexts = [Context(*values) for values in self.contexts.tolist()]
-        return Readout(
-            contexts, Linear(self.call_weight.numpy(), self.call_bias.numpy()), self.head_share.item()
-        )
+        return Readout.of({name: values.numpy() for name, values in self.named_buffers()})
 
     def set(self, readout: Readout) -> None:
         self.contexts.copy_(torch.tensor([astuple(context) for context in readout.contexts]))
@@ -131,14 +128,10 @@ class Classifier(nn.Module):
         scores = replace(of_head, patch_classifier=logits.double().softmax(1).numpy())
         if self.readout is None:
             return scores
-        task, readout = self.spec.task, self.readout.get()
-        maps, map_logits = readout.maps_and_logits(lesion_scores(logits.numpy(), task), positions)
-        return replace(
-            scores,
-            slide_probability=mixed_call(map_logits, of_head.slide_probability, readout.head_share),
-            in_context=class_probabilities(maps, task),
-            head_probability=of_head.slide_probability,
+        in_context, call = self.readout.get().map_and_call(
+            logits.numpy(), neighbour_matrix(positions), of_head.slide_probability, self.spec.task
         )
+        return scores.with_readout(in_context, call)
 
     def lesion_scores(self, features: Floats) -> Floats:
         """Patches by lesion classes: the log-odds of each patch alone."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from napari_hcft.errors import SlideError
@@ -59,6 +59,15 @@ class Grid:
             sums[rows + down, columns + right] += values
             counts[rows + down, columns + right] += 1
         return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
+
+    def rows_at(self, corners: ArrayLike) -> NDArray[np.intp]:
+        """The number of the patch with each of these top-left corners, or -1 where there is none."""
+        own, wanted = (
+            each @ (1, 2**32) for each in (self.coords, np.asarray(corners, np.int64).reshape(-1, 2))
+        )
+        order = np.argsort(own, kind="stable")
+        rows = order[np.searchsorted(own, wanted, sorter=order).clip(max=len(own) - 1)]
+        return np.where(own[rows] == wanted, rows, -1)
 
     def patch_at(self, x: float, y: float) -> int | None:
         hits = np.flatnonzero(((self.coords <= (x, y)) & (self.coords + self.span > (x, y))).all(axis=1))

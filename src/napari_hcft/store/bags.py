@@ -108,6 +108,11 @@ def read_scores(path: Path) -> ScoredSlide:
         return ScoredSlide(_read_grid(file), Scores(**arrays))
 
 
+def read_grid(path: Path) -> Grid:
+    with open_hdf5(path) as file:
+        return _read_grid(file)
+
+
 def read_embedding(path: Path) -> tuple[Grid, Floats]:
     with open_hdf5(path) as file:
         return _read_grid(file), file["embedding"][()].astype(np.float32)

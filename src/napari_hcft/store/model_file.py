@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
@@ -43,5 +43,8 @@ def is_whole_model(path: Path) -> bool:
         return False
 
 
-def read_model_weights(path: Path) -> Mapping[str, np.ndarray]:
-    return load_file(path)
+def read_model_weights(path: Path, prefix: str = "") -> Mapping[str, np.ndarray]:
+    """Those whose names start with `prefix`, without it."""
+    with safe_open(path, "numpy") as file:
+        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}

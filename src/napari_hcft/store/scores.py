@@ -10,7 +10,14 @@ from pydantic import BaseModel
 from napari_hcft.files import rename
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.slides.grid import Grid
-from napari_hcft.store.bags import ScoredSlide, read_embedding, read_scores, scored_pixels, write_scores
+from napari_hcft.store.bags import (
+    ScoredSlide,
+    read_embedding,
+    read_grid,
+    read_scores,
+    scored_pixels,
+    write_scores,
+)
 from napari_hcft.store.fingerprints import Revision
 from napari_hcft.store.json_files import read_json, write_json
 from napari_hcft.store.rounds import RoundFolder
@@ -53,6 +60,9 @@ class RoundScores:
 
     def read(self, slide: str) -> ScoredSlide | None:
         return self._from_file(slide, read_scores)
+
+    def read_grid(self, slide: str) -> Grid | None:
+        return self._from_file(slide, read_grid)
 
     def read_embedding(self, slide: str) -> tuple[Grid, Floats] | None:
         return self._from_file(slide, read_embedding)

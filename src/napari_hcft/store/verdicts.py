@@ -14,7 +14,16 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
+import shapely
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 
 from napari_hcft.errors import some_of
 from napari_hcft.store.fingerprints import SlideVersion
@@ -32,8 +41,22 @@ class Verdict(StrEnum):
     UNSURE = "unsure"
 
 
+class DrawnRegion(BaseModel):
+    slide: str
+    outline: str
+    """As well-known text (WKT), in level-0 pixels."""
+    label: str | None = None
+
+    @field_validator("outline")
+    @classmethod
+    def _check_outline(cls, outline: str) -> str:
+        if shapely.from_wkt(outline, on_invalid="ignore") is None:
+            raise ValueError("is not an outline")
+        return outline
+
+
 class Action(BaseModel):
-    """One key press: a verdict on some places, or the undoing or redoing of an earlier one."""
+    """One key press or stroke: a verdict on some places or on a region, or the undoing or redoing of one."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     order: NonNegativeInt = 0
@@ -42,8 +65,9 @@ class Action(BaseModel):
     reviewer: str
     kind: Verdict | Literal["undo", "redo"]
     places: list[Place] = []
+    region: DrawnRegion | None = None
     slides: dict[str, SlideVersion] = {}
-    """What each id in `places` then stood for. Format 1 did not say."""
+    """What each slide id then stood for. Format 1 did not say."""
     bulk: bool = False
     target: str | None = None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from napari_hcft.cohort.entries import Entry
 from napari_hcft.progress import Reporter, silent
@@ -13,11 +13,15 @@ from napari_hcft.slides.annotations import Outlines
 from napari_hcft.store.bags import ScoredSlide
 from napari_hcft.workflow.inference.live import LiveRequest, score_live
 from napari_hcft.workflow.inference.prediction import Model, Point
+from napari_hcft.workflow.results.changes import RoundChanges, round_changes
 from napari_hcft.workflow.results.truth import Truth
 from napari_hcft.workflow.review.opening import rounds_with_selections
 from napari_hcft.workflow.rounds.forecast import Survey, survey
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import read_status
+
+if TYPE_CHECKING:
+    from napari_hcft.workflow.review.preview import Preview
 
 
 class Snapshot:
@@ -96,6 +100,15 @@ class Snapshot:
         if state.pixels(slide) != self._state.pixels(slide):
             state.look_at_slides()
         return scored
+
+    def preview(self, round: int) -> "Preview":
+        """For showing at once what new verdicts would do to a round's maps. Making it reads many slides."""
+        from napari_hcft.workflow.review.preview import Preview  # Loads pandas.
+
+        return Preview(self._state, round)
+
+    def changes(self, before: int, after: int) -> RoundChanges:
+        return round_changes(self._state, self.status.rounds[before], self.status.rounds[after])
 
     def score_live(
         self, model: Path, slide: str, centre: Point, *, progress: Callable[[Any], Point | None]

@@ -19,7 +19,8 @@ def held_out(training, **options):
     probe = fit_probe(training, bags, BINARY)
     pairs = zip(probe.validation_scores, bags, strict=True)
     maps, summaries = zip(
-        *(lesion_maps(s, bag.positions, probe.map_contexts) for s, bag in pairs), strict=True
+        *(lesion_maps(s, neighbour_matrix(bag.positions), probe.map_contexts) for s, bag in pairs),
+        strict=True,
     )
     return (
         probe,
@@ -57,7 +58,9 @@ def test_calls_that_are_fitted_out_of_fold_are_calibrated_on_new_slides():
     training, _ = cohort(signal=1.5, slides=60)
     probe, truth, _, _, summaries = held_out(training, signal=1.5, slides=200)
     pairs = zip(probe.training_scores, training, strict=True)
-    known = [lesion_maps(scores, bag.positions, probe.map_contexts)[1] for scores, bag in pairs]
+    known = [
+        lesion_maps(scores, neighbour_matrix(bag.positions), probe.map_contexts)[1] for scores, bag in pairs
+    ]
     call = fit_call(np.array(known), np.arange(60) % 2, BINARY)
     probability, sick = sigmoid(call(np.array(summaries))[:, 1]), truth.any(axis=1)
     assert auc(sick, probability) > 0.8

@@ -20,7 +20,7 @@ def labelled(
 ) -> pd.DataFrame:
     """The patches, which have a `model_label`, with their verdicts, final labels, sets and slides' facts."""
     table = patches.merge(verdicts.drop(columns="span"), "left", PLACE)
-    table = table.fillna({"verdict": "", "source": "model", "reviewer": ""})
+    table = table.fillna({"verdict": "", "source": "model", "reviewer": "", "weight": 0.0})
     given = table.pop("given").fillna(table["model_label"]).to_numpy(int)
     label = as_hard_negatives(given, table["model_label"].to_numpy(), task)
     codes, slides = pd.factorize(table["slide"])

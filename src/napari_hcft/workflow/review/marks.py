@@ -22,6 +22,8 @@ class Mark(NamedTuple):
     verdict: str
     source: str
     reviewer: str
+    weight: float = 1
+    """How much of a verdict on a single patch it is worth."""
 
 
 def on_patches(marks: Iterable[Mark], span: int | None, lesions: Container[int]) -> tuple[list[Mark], int]:

@@ -9,6 +9,7 @@ from napari_hcft.slides.annotations import Annotation, patch_truth
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.verdicts import Verdict
 from napari_hcft.workflow.review.marks import Mark
+from napari_hcft.workflow.review.regions import patches_within
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.teaching import outline_files
 
@@ -28,7 +29,7 @@ def outlined_patches(state: State, grid_of: Callable[[str], Grid | None]) -> dic
 
 
 def outline_marks(annotation: Annotation, grid: Grid, *, has_normal: bool, complete: bool) -> list[Mark]:
-    """A patch is a lesion if its centre is in one, or if it holds the middle of one that is smaller.
+    """A patch is a lesion if its centre is in one, or if it lies under one that holds no centre.
 
     It is normal if no lesion touches it and it is outlined as normal or, if the outlines are `complete`,
     wherever it is. Any other patch is left to the model.
@@ -39,11 +40,7 @@ def outline_marks(annotation: Annotation, grid: Grid, *, has_normal: bool, compl
         said_normal = complete or shapely.contains_xy(annotation.normal, *centres)
         labels[said_normal & (patch_truth(grid, annotation.outlines) < 0)] = 0
     for lesion, area in sorted(annotation.outlines.items()):
-        labels[shapely.contains_xy(area, *centres)] = lesion
-        small = [part for part in shapely.get_parts(area) if part.area < grid.span**2]
-        for x, y in shapely.get_coordinates(shapely.point_on_surface(small)):
-            if (index := grid.patch_at(x, y)) is not None:
-                labels[index] = max(labels[index], lesion)
+        labels[patches_within(area, grid)] = lesion
     decided = labels >= 0
     return [
         Mark(x, y, grid.span, label, Verdict.RELABEL, "outline", "")

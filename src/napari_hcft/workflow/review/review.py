@@ -3,20 +3,22 @@
 import getpass
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from napari_hcft.errors import HcftError, did_you_mean
 from napari_hcft.mining.clusters import NOBODY
 from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.slides.grid import Grid, patch_span
 from napari_hcft.store.rounds import RoundFolder
-from napari_hcft.store.verdicts import Action, Verdict, VerdictLog
+from napari_hcft.store.verdicts import Action, DrawnRegion, Verdict, VerdictLog
 from napari_hcft.workflow.review.filters import PatchFilter
 from napari_hcft.workflow.review.labelling import PLACE, as_hard_negatives, labelled
-from napari_hcft.workflow.review.outlines import outlined_patches
+from napari_hcft.workflow.review.regions import Region, as_drawn, patches_within
 from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.review.similar import similar_places
 from napari_hcft.workflow.review.suggesting import suggested
@@ -158,12 +160,12 @@ class Review:
     def patch_at(self, slide: str, x: float, y: float) -> pd.DataFrame:
         """One row, for the patch at a point in level-0 pixels, whether or not it was selected."""
         self._state.entry(slide)
-        if self._state.config.features and (scored := self._state.scores(self._parent).read(slide)):
-            if (index := scored.grid.patch_at(x, y)) is None:
+        if self._state.config.features and (grid := self._grid_of(slide)) is not None:
+            if (index := grid.patch_at(x, y)) is None:
                 raise HcftError(f"{slide} has no imported patch at ({x:.0f}, {y:.0f}).")
-            place = (slide, *scored.grid.coords[index], scored.grid.span)
+            place = (slide, *grid.coords[index], grid.span)
         else:
-            span = self._spans.get(slide)
+            span = self._verdicts.span(slide)
             if span is None:
                 with self._state.open_slide(slide) as opened:
                     span = patch_span(opened, self._plan.settings.patches)
@@ -184,7 +186,7 @@ class Review:
             For "relabel", one of `task.patch_labels`.
         bulk : bool
             Whether the patches were judged together, as a cluster is. More than 40 always are. A bulk
-            verdict leaves alone the patches that someone has judged singly or outlined.
+            verdict leaves alone the patches that someone has judged singly, drawn on or outlined.
 
         Returns
         -------
@@ -218,11 +220,46 @@ class Review:
             slides={slide: self._state.version(slide) for slide in patches["slide"].unique()},
             bulk=bulk,
         )
-        self._log.append(action)
-        self._done.append(action.id)
-        self._undone.clear()
-        self._take_verdicts()
+        self._record(action)
         return len(patches)
+
+    def draw(
+        self, slide: str, area: shapely.Geometry, verdict: Verdict | str, label: str | None = None
+    ) -> int:
+        """Record one verdict on a region. It is stored as drawn, and so holds for patches of any size.
+
+        Parameters
+        ----------
+        slide : str
+        area : shapely.Geometry
+            In level-0 pixels. It decides the patches whose centres it holds.
+        verdict : {"relabel", "artefact", "unsure"}
+        label : str, optional
+            For "relabel", one of `task.patch_labels`.
+
+        Returns
+        -------
+        int
+            How many patches it decides. That is 0 until some round has scored the slide.
+
+        Examples
+        --------
+        >>> review.draw("tumor_3", shapely.box(0, 0, 4096, 2048), "relabel", "normal")
+        128
+        """
+        self.refresh()
+        if (verdict := Verdict(verdict)) == Verdict.ACCEPT:
+            raise HcftError("A region has no label to accept. Relabel it.")
+        given = self.task.patch_labels[self._number_of(label)] if verdict == Verdict.RELABEL else None
+        region = DrawnRegion(slide=self._state.entry(slide).id, outline=as_drawn(area), label=given)
+        slides = {slide: self._state.version(slide)}
+        self._record(Action(reviewer=self._name(), kind=verdict, region=region, slides=slides))
+        grid = self._grid_of(slide)
+        return 0 if grid is None else len(patches_within(shapely.from_wkt(region.outline), grid))
+
+    def regions(self, slide: str) -> list[Region]:
+        """The regions that are drawn on a slide and not undone, oldest first."""
+        return self._verdicts.regions(self._state.entry(slide).id)
 
     @property
     def can_undo(self) -> bool:
@@ -294,14 +331,28 @@ class Review:
         self.first, self.second = stored.first, stored.second
         selected = stored.patches.rename(columns={"label": "model_label"})
         self._selected = selected.drop(columns=["split", "slide_class"])
-        self._spans = selected.groupby("slide")["span"].first().to_dict()
-        scores = state.scores(self._parent)
+        rounds = [each.number for each in state.folder.rounds() if self._has_same_patches(each)]
+        scores = [
+            state.scores(number) for number in sorted(rounds, key=lambda number: number != self._parent)
+        ]
 
+        @lru_cache(4)
         def grid_of(slide: str) -> Grid | None:
-            scored = scores.read(slide)
-            return scored.grid if scored else None
+            """Not every round has scored the test slides."""
+            return next((grid for each in scores if (grid := each.read_grid(slide)) is not None), None)
 
-        self._verdicts = Verdicts(state, self._spans, outlined_patches(state, grid_of))
+        self._grid_of = grid_of
+        self._verdicts = Verdicts(state, grid_of)
+
+    def _has_same_patches(self, round: RoundFolder) -> bool:
+        plan = round.find_plan()
+        return plan is not None and plan.settings.patches == self._plan.settings.patches
+
+    def _record(self, action: Action) -> None:
+        self._log.append(action)
+        self._done.append(action.id)
+        self._undone.clear()
+        self._take_verdicts()
 
     def _take_verdicts(self) -> None:
         self.actions = self._log.in_force()
@@ -314,12 +365,16 @@ class Review:
             return np.where(withdrawn, patches["model_label"], patches["label"])
         if verdict != Verdict.RELABEL:
             return np.full(len(patches), DROPPED)
+        labels = np.full(len(patches), self._number_of(label))
+        return as_hard_negatives(labels, patches["model_label"].to_numpy(), self.task)
+
+    def _number_of(self, label: str | None) -> int:
         number, names = self._verdicts.number_of(label), self.task.patch_labels
         if number is None or number == DROPPED:
             raise HcftError(
                 f"'{label}' is none of the labels ({', '.join(names)}).{did_you_mean(str(label), names)}"
             )
-        return as_hard_negatives(np.full(len(patches), number), patches["model_label"].to_numpy(), self.task)
+        return number
 
     def _name(self) -> str:
         return self.reviewer or getpass.getuser()

@@ -1,36 +1,46 @@
 """The verdicts in force, slide by slide, on the slides as they are today."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from napari_hcft.errors import HcftError
 from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.settings import BACKGROUND, HARD_NEGATIVE_SUFFIX, Task
+from napari_hcft.slides.grid import Grid
 from napari_hcft.store import format_1
 from napari_hcft.store.fingerprints import Revision, SlideVersion
 from napari_hcft.store.verdicts import Action, Place
 from napari_hcft.workflow.review.erasing import erased
 from napari_hcft.workflow.review.marks import Mark, on_patches
+from napari_hcft.workflow.review.outlines import outlined_patches
+from napari_hcft.workflow.review.regions import Region, patches_within
 from napari_hcft.workflow.state import State
 
 _COLUMNS = {"slide": str, "x": int, "y": int, "span": int, "given": int}
 _COLUMNS |= dict.fromkeys(("verdict", "source", "reviewer"), str)
+_COLUMNS |= {"weight": float}
 
-# A look at one patch outranks an outline, and that a verdict on a whole cluster, whichever came first.
-_RANKS = {"bulk": 0, "outline": 1, "person": 2}
+# A look at one patch or region outranks an outline, and that a verdict on a cluster, whichever came first.
+_RANKS = {"bulk": 0, "outline": 1, "region": 2, "person": 2}
+# However many patches one action covers, it is worth no more verdicts on single patches than this.
+_MOST_WEIGHT = 20
 
 
 class Verdicts:
     """A slide's verdicts are worked out again only when they change, so a key press stays quick."""
 
-    def __init__(self, state: State, spans: Mapping[str, int], outlined: Mapping[str, list[Mark]]) -> None:
-        """`spans` gives the side of each slide's patches, where that is known."""
+    def __init__(
+        self, state: State, grid_of: Callable[[str], Grid | None], *, with_outlines: bool = True
+    ) -> None:
+        """`grid_of` gives each slide's patches, where they are known."""
         self._state = state
-        self._spans = spans
-        self._outlined = outlined
+        self._grid_of = grid_of
+        self._spans: dict[str, int | None] = {}
+        self._outlined = outlined_patches(state, grid_of) if with_outlines else {}
         self._numbers = _label_numbers(state.settings.task, state.config.groups)
         self._marks: dict[str, dict[str, list[Mark]]] = {}
         """By action, then by slide."""
@@ -52,10 +62,29 @@ class Verdicts:
                 self._actions_of[slide][new] = in_force[new]
                 self._placed.pop(slide, None)
 
+    def on(self, slide: str) -> list[Mark]:
+        """One for each patch with a verdict. It is the same list for as long as they stay the same."""
+        return self._on(slide)[0]
+
+    def regions(self, slide: str) -> list[Region]:
+        """Those drawn on a slide, oldest first."""
+        return [
+            Region(shapely.from_wkt(action.region.outline), action.kind, self._number(action.region.label))
+            for action in sorted(self._actions_of[slide].values(), key=lambda action: action.position)
+            if action.region
+        ]
+
+    def span(self, slide: str) -> int | None:
+        """The side of the slide's patches, if that is known."""
+        if slide not in self._spans:
+            grid = self._grid_of(slide)
+            self._spans[slide] = None if grid is None else grid.span
+        return self._spans[slide]
+
     def table(self, slides: Iterable[str] | None = None) -> pd.DataFrame:
         """One row for each patch with a verdict, on these slides or on all. `given` is its label."""
         wanted = sorted({*self._actions_of, *self._outlined}) if slides is None else slides
-        rows = [(slide, *mark) for slide in wanted for mark in self._on(slide)[0]]
+        rows = [(slide, *mark) for slide in wanted for mark in self.on(slide)]
         return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
     @property
@@ -72,33 +101,44 @@ class Verdicts:
             marks = [mark for action in actions for mark in self._marks[action.id][slide]]
             marks += self._outlined.get(slide, [])
             marks.sort(key=lambda mark: _RANKS[mark.source])
-            self._placed[slide] = on_patches(marks, self._spans.get(slide), self._state.settings.task.lesions)
+            span = self.span(slide) if marks else None
+            self._placed[slide] = on_patches(marks, span, self._state.settings.task.lesions)
         return self._placed[slide]
 
     def _marks_of(self, action: Action) -> tuple[dict[str, list[Mark]], int]:
         """By today's slide. Also returns how many of its places no longer count."""
-        places_of = defaultdict(list)
+        places_of: dict[str, list[Place]] = {name: [] for name in action.slide_names}
         for place in action.places:
-            places_of[place[0]].append(place)
+            places_of.setdefault(place[0], []).append(place)
         marks: dict[str, list[Mark]] = {}
         void = 0
         for name, places in places_of.items():
             then = action.slides.get(name) or self._state.format_1_slides.get(name)
             standing = {
-                slide: self._standing(action, places, slide, then)
+                slide: self._standing(action, self._places_on(slide, action) or places, slide, then)
                 for slide in self._state.slides_that_were(name, then)
             }
             marks |= standing
-            void += len(places) - max(map(len, standing.values()), default=0)
+            kept = max(map(len, standing.values()), default=0)
+            void += int(not kept) if action.region else len(places) - kept
         return marks, void
+
+    def _places_on(self, slide: str, action: Action) -> list[Place]:
+        """Today's patches under the action's region, if it has one."""
+        if not action.region or (grid := self._grid_of(slide)) is None:
+            return []
+        corners = grid.coords[patches_within(shapely.from_wkt(action.region.outline), grid)]
+        return [(slide, x, y, grid.span, action.region.label) for x, y in corners.tolist()]
 
     def _standing(
         self, action: Action, places: Sequence[Place], slide: str, then: SlideVersion | None
     ) -> list[Mark]:
         """Later corrections win: erased tissue over any verdict, and a new slide label over bulk ones."""
-        source = "bulk" if action.bulk else "person"
+        source = "region" if action.region else "bulk" if action.bulk else "person"
+        weight = min(1, _MOST_WEIGHT / max(1, len(action.places) or len(places)))
+        numbers = {label: self._number(label) for label in {place[4] for place in places}}
         marks = [
-            Mark(x, y, span, self._number(label), action.kind, source, action.reviewer)
+            Mark(x, y, span, numbers[label], action.kind, source, action.reviewer, weight)
             for _, x, y, span, label in places
         ]
         if not (then and then.label):

@@ -16,7 +16,6 @@ from napari_hcft.store.verdicts import VerdictLog
 from napari_hcft.training.head import fit_gate
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.features.tiling import TiledSlide
-from napari_hcft.workflow.review.outlines import outlined_patches
 from napari_hcft.workflow.review.verdicts import Verdicts
 from napari_hcft.workflow.rounds.attempt import Attempt, Purpose
 from napari_hcft.workflow.rounds.scoring import RoundModel
@@ -37,19 +36,18 @@ class TrainingVerdicts:
     @classmethod
     def read(cls, state: State, roster: Roster) -> Self:
         grids = {tiled.id: tiled.grid for tiled in roster.slides(Split.TRAIN)}
-        spans = {slide: grid.span for slide, grid in grids.items()}
-        actions = VerdictLog(state.folder.verdicts).in_force()
-        verdicts = Verdicts(state, spans, outlined_patches(state, grids.get))
+        actions, verdicts = VerdictLog(state.folder.verdicts).in_force(), Verdicts(state, grids.get)
         verdicts.take(actions)
-        return cls(teaching(state, actions), dict(iter(verdicts.table(spans).groupby("slide"))))
+        return cls(teaching(state, actions), dict(iter(verdicts.table(grids).groupby("slide"))))
 
-    def of(self, tiled: TiledSlide) -> np.ndarray:
-        """One for each patch of the slide. A place that is not tissue has no patch, and so no features."""
-        labels = np.full(len(tiled), NO_VERDICT, np.int16)
+    def of(self, tiled: TiledSlide) -> tuple[np.ndarray, Floats]:
+        """Each patch's label and its weight. A place that is not tissue has no patch, and so no features."""
+        labels, weights = np.full(len(tiled), NO_VERDICT, np.int16), np.zeros(len(tiled), np.float32)
         if (judged := self.by_slide.get(tiled.id)) is not None:
-            found = pd.DataFrame(tiled.grid.coords, columns=["x", "y"]).reset_index(names="row").merge(judged)
-            labels[found["row"]] = found["given"]
-        return labels
+            rows = tiled.grid.rows_at(judged[["x", "y"]].to_numpy())
+            found = judged[rows >= 0]
+            labels[rows[rows >= 0]], weights[rows[rows >= 0]] = found["given"], found["weight"]
+        return labels, weights
 
 
 def scored_bags(
@@ -68,6 +66,7 @@ def scored_bags(
 
     def scored_bag(tiled: TiledSlide) -> ScoredBag:
         entry, scores = attempt.state.entries[tiled.id], parent.scores(tiled)
+        judged, weights = verdicts.of(tiled)
         return ScoredBag(
             label=entry.label,
             patient=patients.setdefault(entry.patient.casefold(), len(patients)),
@@ -76,7 +75,8 @@ def scored_bags(
             log_probability=scores.log_probability,
             patch_probability=scores.patch_classifier,
             gate=gate(parent.classifier.head_input(parent.features(tiled.id))) if gate else None,
-            verdicts=verdicts.of(tiled),
+            verdicts=judged,
+            verdict_weights=weights,
             read_features=partial(read, tiled),
         )
 

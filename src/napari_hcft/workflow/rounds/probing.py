@@ -8,6 +8,7 @@ import numpy as np
 from napari_hcft.cohort.entries import Split
 from napari_hcft.metrics.scores import Floats
 from napari_hcft.mining.calls import Readout, as_patch_classifier, fit_call, fit_head_share, lesion_maps
+from napari_hcft.mining.context import neighbour_matrix
 from napari_hcft.mining.linear import Linear
 from napari_hcft.mining.probe import Probe, fit_probe
 from napari_hcft.progress import Progress, Stage
@@ -46,7 +47,7 @@ def fit_readout(attempt: Attempt, model: RoundModel) -> None:
     readout = replace(readout, contexts=contexts)
 
     of_map = [
-        readout.maps_and_logits(scores, tiled.grid.positions)[1]
+        readout.maps_and_logits(scores, neighbour_matrix(tiled.grid.positions))[1]
         for scores, tiled in zip(after, slides, strict=True)
     ]
     head_share = fit_head_share(np.array(of_map), np.array(of_head), labels)
@@ -60,7 +61,7 @@ def _frozen_readout(attempt: Attempt) -> tuple[Readout, list[Floats]]:
     attempt.encode(frozen)
     probe, training = _probe(attempt, frozen), attempt.roster.slides(Split.TRAIN)
     summaries = [
-        lesion_maps(scores, tiled.grid.positions, probe.map_contexts)[1]
+        lesion_maps(scores, neighbour_matrix(tiled.grid.positions), probe.map_contexts)[1]
         for scores, tiled in zip(probe.training_scores, training, strict=True)
     ]
     call = fit_call(np.array(summaries), _labels(attempt, training), attempt.plan.settings.task)

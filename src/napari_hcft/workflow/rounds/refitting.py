@@ -23,9 +23,8 @@ def fit_on_features(
     groups, slides = dict(iter(patches.groupby("slide", sort=False))), roster.outcome.results
 
     def read(name: str, _: Advance) -> tuple[pd.DataFrame, np.ndarray]:
-        stored = pd.DataFrame(slides[name].grid.coords, columns=["x", "y"]).reset_index(names="row")
-        found = groups[name].merge(stored, on=["x", "y"])
-        return found, model.features(name, found["row"].to_numpy())
+        rows = slides[name].grid.rows_at(groups[name][["x", "y"]].to_numpy())
+        return groups[name][rows >= 0], model.features(name, rows[rows >= 0])
 
     results = each_slide(read, list(groups), Stage.REFIT, report).results
     taught = pd.concat([patches[:0], *(found for found, _ in results.values())])
