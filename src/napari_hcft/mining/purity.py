@@ -8,9 +8,6 @@ import numpy as np
 from napari_hcft.mining.clusters import Features
 from napari_hcft.mining.context import sigmoid
 
-# In log-odds. A positive is always likelier to be lesion than not.
-_THRESHOLDS = np.arange(0, 12, 0.1)
-
 
 @dataclass(frozen=True)
 class Cut:
@@ -20,40 +17,31 @@ class Cut:
 
 
 def choose_cut(with_lesion: Sequence[Features], without: Sequence[Features], purity: float) -> Cut:
-    """The lowest threshold that gives `purity`, though never one that drops most of the likely patches.
+    """Take the likeliest patches while their mean probability is `purity`, but at least half of the likely.
 
     The arguments are each slide's log-odds: of the lesion's own slides, and of those where it is impossible.
-    Two estimates are made, and the lower is believed. One is the positives' mean probability. The other
-    counts how many patches pass on the slides without the lesion, and takes slides as its unit.
+    The probabilities can be too sure, so the purity to expect is checked by counting, and the lower believed.
     """
-    likely = np.sort(np.concatenate([odds[odds > 0] for odds in with_lesion]))
+    likely = np.sort(np.concatenate([odds[odds > 0] for odds in with_lesion]))[::-1]
     if not len(likely):
         return Cut(np.inf, 0)
-    thresholds = _THRESHOLDS[np.median(likely) >= _THRESHOLDS]
-    first = np.searchsorted(likely, thresholds)
-    passing = len(likely) - first
-    by_probability = np.cumsum(sigmoid(likely[::-1]), dtype=float)[passing - 1] / passing
-    by_probability *= len(without) / (len(without) + 1)  # The next slide may not be like these.
-    expected = np.minimum(by_probability, _by_counting(with_lesion, without, thresholds)).clip(0, 1)
-    chosen = np.argmax(np.minimum(expected, purity))
-    return Cut(float(thresholds[chosen]), float(expected[chosen]))
+    mean_probability = np.cumsum(sigmoid(likely), dtype=float) / np.arange(1, len(likely) + 1)
+    last = max(len(likely) // 2, int(np.sum(mean_probability >= purity)) - 1)
+    # Laplace's rule: however well the slides so far are told apart, the next may not be.
+    by_probability = mean_probability[last] * len(without) / (len(without) + 1)
+    by_counting = _purity_by_counting(with_lesion, without, likely[last])
+    return Cut(float(likely[last]), float(max(0, min(by_probability, by_counting))))
 
 
-def _by_counting(
-    with_lesion: Sequence[Features], without: Sequence[Features], thresholds: np.ndarray
-) -> np.ndarray:
-    """The purity at each threshold, if normal tissue passes as often on both kinds of slide."""
-
-    def passing(odds: Features) -> np.ndarray:
-        return len(odds) - np.searchsorted(np.sort(odds), thresholds)
-
-    rates = np.array([passing(odds) / len(odds) for odds in without])
-    # A few slides whose stain looks like lesion give most false positives, so their rate is uncertain.
-    standard_error = rates.std(axis=0) / np.sqrt(len(rates))
-    unseen = 1 / sum(map(len, without))  # That no patch has passed does not show that none would.
+def _purity_by_counting(
+    with_lesion: Sequence[Features], without: Sequence[Features], threshold: float
+) -> float:
+    """If normal tissue passes as often on both kinds of slide. Slides are the unit, since they differ."""
+    passing_rate = np.mean([np.mean(odds >= threshold) for odds in without])
+    passing_rate += 1 / sum(map(len, without))  # That no patch has passed does not show that none would.
     normal_patches = sum(np.sum(sigmoid(-odds)) for odds in with_lesion)
-    positives = np.array([passing(odds) for odds in with_lesion], float)
-    false_share = (rates.mean(axis=0) + standard_error + unseen) * normal_patches / positives.sum(axis=0)
+    positives = np.array([np.sum(odds >= threshold) for odds in with_lesion], float)
+    false_share = passing_rate * normal_patches / positives.sum()
     # Positives that come from few slides may mark their stain and not their lesions (Jeffreys' prior).
-    effective_slides = positives.sum(axis=0) ** 2 / np.square(positives).sum(axis=0)
-    return (1 - false_share) * (effective_slides + 0.5) / (effective_slides + 1)
+    effective_slides = positives.sum() ** 2 / np.square(positives).sum()
+    return float((1 - false_share) * (effective_slides + 0.5) / (effective_slides + 1))
