@@ -35,6 +35,8 @@ class Schedule:
     augmentation: Augmentation
     last_stages: int = 0
     """Of a convolutional network. 0 tunes them all."""
+    keeps_statistics: bool = False
+    """Whether batch norm keeps its statistics. New ones would undo a patch classifier that is fitted."""
     min_steps: int = 0
     """A small set of patches gets more epochs, to reach this many steps, unless the user has set them."""
     by_lesion: bool = False
@@ -47,7 +49,7 @@ _PUBLISHED = TrainingConfig(
 SCHEDULES: dict[type[MethodSettings], Schedule] = {
     hcft.Settings: Schedule(
         TrainingConfig(
-            learning_rate=3e-4,
+            learning_rate=1.5e-4,
             weight_decay=1e-4,
             max_epochs=3,
             batch_size=32,
@@ -57,6 +59,7 @@ SCHEDULES: dict[type[MethodSettings], Schedule] = {
         ),
         STAINS,
         last_stages=2,
+        keeps_statistics=True,
         min_steps=200,
         by_lesion=True,
     ),
@@ -220,6 +223,8 @@ def _on_patches(
     )
 
     def loss(patches: LabelledPatches, batch: Rows) -> Tensor:
+        if schedule.keeps_statistics:
+            encoder.eval()
         pixels, labels = upload(patches.pixels_of(batch)), upload(patches.labels[batch])
         return (step if model.training else batch_loss)(pixels, labels)
 

@@ -30,7 +30,7 @@ class Settings(MethodSettings):
     """The most positives, and the most normal patches, of a slide, per round and tenfold of patches."""
     clusters: int = Field(20, ge=0, le=1000)
     """The number of clusters (C). 0 means 5 for two classes, and at least 10 for more."""
-    purity: float = Field(0.94, ge=0, lt=1)
+    purity: float = Field(0.9, ge=0, lt=1)
     """Take positives while their mean probability is this high. 0 takes all that are likely."""
 
     def quota(self, patch_count: int, iteration: int) -> int:
