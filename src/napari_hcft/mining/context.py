@@ -20,6 +20,7 @@ _REACH, _NEIGHBOURS = 2.3, 20
 # A patch without neighbours stands in for them.
 _OWN_WEIGHT = 1e-3
 _MAX_NEIGHBOUR_WEIGHT = 9
+_MAX_NEIGHBOUR_LOG_ODDS = 25
 # A slide's median that lies more standard deviations out than this is not put down to its stain.
 _BASELINE_LIMIT = 2.5
 _FEWEST_SUSPECTS = 10
@@ -131,18 +132,23 @@ def fit_context(
     normal = [slides[index] for index in np.flatnonzero(without)]
     medians = np.array([np.median(some) for some in normal])
     noise = np.sqrt(np.mean([some.var() for some in normal]))
+    gap = float(max(lesion_score - medians.mean(), 1.5 * noise, 1e-6))
+    # A patch's own evidence grows with the square of its signal-to-noise ratio. Its neighbours' does not.
+    most_weight = float(_MAX_NEIGHBOUR_LOG_ODDS * (noise / gap) ** 2)
     context = Context(
         normal_score=float(medians.mean()),
         max_baseline=float(_BASELINE_LIMIT * medians.std()),
         baseline_share=baseline_share,
-        gap=float(max(lesion_score - medians.mean(), 1.5 * noise, 1e-6)),
-        neighbour_weight=_neighbour_weight(scores, layout, with_lesion, without),
+        gap=gap,
+        neighbour_weight=min(_neighbour_weight(scores, layout, with_lesion, without), most_weight),
     )
     used = (with_lesion | without)[layout.slide]
     slope, intercept = _calibration(
         layout.log_odds(context, scores)[used], with_lesion[layout.slide][used], layout.weight[used]
     )
-    return replace(context, slope=slope, intercept=intercept)
+    # A lesion's normal border also stands out from slides without one, and must not pass for lesion.
+    lowest_threshold = 0.5 + 0.25 * context.neighbour_weight
+    return replace(context, slope=slope, intercept=min(intercept, -slope * lowest_threshold))
 
 
 def _neighbour_weight(

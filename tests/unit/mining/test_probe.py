@@ -38,6 +38,11 @@ def test_neighbours_halve_the_maps_error_and_its_threshold_is_a_half():
     assert np.sum(in_context > 0) == pytest.approx(truth.sum(), rel=0.25)
 
 
+def test_a_plain_lesions_border_is_not_painted_and_a_single_patch_is():
+    _, truth, _, in_context, _ = held_out(cohort(signal=7)[0], signal=7, sizes=[1, 45])
+    assert np.sum((in_context > 0) != truth) <= 3
+
+
 def test_made_up_coordinates_get_next_to_no_weight():
     real, made_up = (fit_probe(cohort(signal=2, shuffled=each)[0], [], BINARY) for each in (False, True))
     assert real.map_contexts[0].neighbour_weight > 1.5
