@@ -83,7 +83,8 @@ class Review:
         if self._patches is None:
             verdicts = self._verdicts.table()
             elsewhere = verdicts[[*PLACE, "span"]].assign(**_UNSELECTED)
-            places = pd.concat([self._selected, elsewhere]).drop_duplicates(PLACE)
+            parts = [part for part in (self._selected, elsewhere) if len(part)] or [self._selected]
+            places = pd.concat(parts).drop_duplicates(PLACE)
             self._patches = labelled(places, verdicts, self._state.entries, self.task)
         return self._patches
 
