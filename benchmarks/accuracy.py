@@ -22,6 +22,7 @@ from napari_hcft.metrics.classification import mean_auc, slide_metrics
 from napari_hcft.metrics.patches import froc
 from napari_hcft.settings import listed, merged
 from napari_hcft.slides.annotations import patch_truth
+from napari_hcft.workflow.lesions import find_lesions
 from napari_hcft.workflow.results.evaluation import pseudo_labels
 from napari_hcft.workflow.results.truth import Truth
 
@@ -98,6 +99,19 @@ def map_figures(study: Study, number: int, slides: list[str], truth: Truth) -> d
     return figures
 
 
+def area_error(study: Study, number: int, slides: list[str], truth: Truth) -> float:
+    """The median over slides of the error in their lesions' area, relative to what is outlined."""
+    errors, stored = [], study.state.scores(number)
+    for slide in slides:
+        scored = stored.read(slide)
+        found = sum(lesion.area_mm2 for lesion in find_lesions(scored, study.settings.task))
+        outlined = (
+            sum(area.area for area in truth.outlines(slide).values()) * (scored.grid.slide_mpp / 1000) ** 2
+        )
+        errors.append(abs(found / outlined - 1))
+    return float(np.median(errors))
+
+
 def figures_of(study: Study, number: int) -> dict[str, object]:
     """A round's figures on each group of slides that it has scored."""
     state, status = study.state, study.status()
@@ -119,6 +133,8 @@ def figures_of(study: Study, number: int) -> dict[str, object]:
             labels = np.array([state.entries[slide].label for slide in slides])
             calls = slide_metrics(labels, np.array([stored.probability(slide) for slide in slides]))
             found |= {"slide AUC": calls.auc, "accuracy": calls.accuracy, "loss": calls.loss}
+        elif state.config.annotations:
+            found["area error"] = area_error(study, number, slides, truth)
         figures |= {f"{group} {name}": value for name, value in found.items()}
     if chosen := pseudo_labels(state, status.rounds[number], truth):
         figures |= vars(chosen)
