@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.results.evaluation import Evaluation as Evaluation
     from napari_hcft.workflow.review.filters import PatchFilter as PatchFilter
     from napari_hcft.workflow.review.filters import PatchSet as PatchSet
+    from napari_hcft.workflow.review.regions import Region as Region
     from napari_hcft.workflow.review.review import Review as Review
     from napari_hcft.workflow.snapshot import Snapshot as Snapshot
     from napari_hcft.workflow.status import Status as Status
@@ -54,6 +55,7 @@ _NAMES_BY_MODULE = {
     "workflow.results.comparison": ("Comparison",),
     "workflow.results.evaluation": ("Evaluation",),
     "workflow.review.filters": ("PatchFilter", "PatchSet"),
+    "workflow.review.regions": ("Region",),
     "workflow.review.review": ("Review",),
     "workflow.snapshot": ("Snapshot",),
     "workflow.status": ("Status",),

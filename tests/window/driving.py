@@ -32,13 +32,27 @@ class Desktop:
     LEFT, WHEEL_DOWN = 1, 5
 
     def click(self, widget, point=None, button=LEFT):
-        place = widget.mapToGlobal(point or widget.rect().center())
-        subprocess.run(
-            ["xdotool", "mousemove", str(place.x()), str(place.y()), "click", str(button)], check=True
-        )
+        self._move(widget, point or widget.rect().center())
+        self._send("click", button)
+
+    def drag(self, widget, points, between):
+        """`between` lets the window take each move, which Qt would otherwise merge with the next."""
+        self._move(widget, points[0])
+        self._send("mousedown", self.LEFT)
+        for point in points[1:]:
+            between()
+            self._move(widget, point)
+        self._send("mouseup", self.LEFT)
 
     def press(self, keys):
-        subprocess.run(["xdotool", "key", keys], check=True)
+        self._send("key", keys)
+
+    def _move(self, widget, point):
+        place = widget.mapToGlobal(point)
+        self._send("mousemove", place.x(), place.y())
+
+    def _send(self, *words):
+        subprocess.run(["xdotool", *map(str, words)], check=True)
 
 
 class Session:

@@ -218,7 +218,7 @@ def test_a_round_can_be_run_from_the_viewers_own_process(qapp, study):
         "import sys, napari, napari_hcft; napari.Viewer().screenshot(); napari_hcft.Study(sys.argv[1]).run(2)"
     )
     subprocess.run([sys.executable, "-c", script, study.path], check=True, timeout=300)
-    assert study.round(2).finished
+    assert len(study.status().rounds) == 3
 
 
 def test_typed_numbers_arrive_whole(qtbot):
@@ -260,14 +260,15 @@ def test_each_method_brings_its_own_settings(session, finished):
     assert finished.settings.changed(session.bench.unsaved_settings).selection == finished.settings.selection
 
 
-def test_an_export_tells_what_it_left_out(session, study):
-    study.round().scores("tumor_0").unlink()
+def test_an_export_counts_its_patches_and_passes_on_its_warnings(session, study):
+    study.configure(head={"max_epochs": 13})
     session.open(study)
     export = session.dock("Export")
     patches = study.review().patches.query("label >= 0")
     assert export.count.text() == f"{len(patches)} patches"
     assert f"tumor: {(patches['label'] == 1).sum()}" in export.by_label.text().splitlines()
-    session.choose(export.format, "heatmaps")
+    session.choose(export.format, "lesions")
     session.click(export.export_button)
     session.wait(export.outcome.text)
-    assert "no heatmap: tumor_0." in export.problem.text()
+    assert "outdated" in export.problem.text()
+    assert (study.path / "exports" / "lesions-1" / "lesions.csv").exists()

@@ -18,17 +18,18 @@ def test_heatmaps_show_the_stored_scores(session, finished):
     session.open(finished)
     dock, name = session.dock("Heatmaps"), session.bench.slide_id
     assert (finished.slides[name].split, finished.slides[name].label) == ("train", 1)
-    session.choose(dock.model, 1)
+    session.choose(dock.models.choice, 1)
     for kind in finished.scores(name, 1).scores.heatmaps:
         session.choose(dock.controls.kind, kind)
         assert np.array_equal(shown_cells(session), stored_cells(finished, name, 1, kind), equal_nan=True)
     session.choose(dock.controls.kind, Heatmap.PATCH_CLASSIFIER)
-    session.click(dock.flip_button)
+    session.click(dock.models.flip_button)
     cells = stored_cells(finished, name, 0)
     assert np.array_equal(shown_cells(session), cells, equal_nan=True)
     assert "has no patch classifier" in dock.controls.meaning.text()
     session.viewer.cursor.position = to_world(session.bench.canvas.slide, 2.9 * PATCH, 3.1 * PATCH)
     assert f"{cells[3, 2]:.3f}" in dock.readout.text()
+    session.click(dock.lists.tabBar(), dock.lists.tabBar().tabRect(1).center())
     session.click_item(dock.top_patches, dock.top_patches.index_of(0))
     scored = finished.scores(name, 0)
     best = scored.grid.coords[scored.scores.heatmap(1).argmax()]
@@ -74,7 +75,7 @@ def test_a_slide_never_seen_is_scored_live_from_a_model_file(session, finished, 
         shutil.copy(cohort / "slides" / "tumor_7.tif", tmp_path / "new.tif"), plugin="napari-hcft"
     )
     session.viewer.scene.camera.center = to_world(session.bench.canvas.slide, 250, 250)
-    dock.use_model_file(finished.round(1).model)
+    dock.models.use_file(finished.round(1).model)
     session.wait(lambda: dock.source.result and dock.source.result.whole)
     assert pieces[0].grid.coords.tolist() == [[6 * PATCH, 6 * PATCH]]  # Where the user was looking.
     assert shown_cells(session) == pytest.approx(stored_cells(finished, "tumor_7", 1), abs=0.02, nan_ok=True)

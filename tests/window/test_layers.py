@@ -31,7 +31,7 @@ def test_a_slide_opens_as_lazy_levels_with_a_true_scale(session, tmp_path):
 
 
 def test_a_view_of_a_huge_slide_reads_only_its_chunks_and_reads_them_once(tmp_path, monkeypatch):
-    slide, boxes = open_slide(write_tiff(tmp_path / "a.tif", scene(), factors=(1,))), []
+    slide, boxes = open_slide(write_tiff(tmp_path / "a.tif", scene(), factors=(1,), tile=(240, 240))), []
     slide.levels = (Level(1_000_000, 1_000_000, 1),)  # Four million chunks, which must never be listed.
     read = slide.read_reduced
     monkeypatch.setattr(slide, "read_reduced", lambda *box, **how: boxes.append(box) or read(*box, **how))
@@ -40,8 +40,8 @@ def test_a_view_of_a_huge_slide_reads_only_its_chunks_and_reads_them_once(tmp_pa
     for _ in range(2):
         view = np.asarray(level[:500, 100:700])
         assert np.array_equal(view, scene()[:, 100:])
-        np.asarray(level[:512, :512])[:] = 0  # A program's own copy.
-    assert sorted(boxes) == [(0, 0, 512, 512), (512, 0, 512, 512)]
+        np.asarray(level[:480, :480])[:] = 0  # A program's own copy.
+    assert sorted(boxes) == [(x, y, 480, 480) for x in (0, 480) for y in (0, 480)]
     assert time.process_time() - started < 2
 
 

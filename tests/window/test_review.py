@@ -59,6 +59,7 @@ def test_what_is_marked_is_what_is_judged_with_a_real_mouse_and_keyboard(desktop
 def test_a_top_patch_of_the_heatmap_is_the_one_that_review_judges(session, study):
     session.open(study)
     heatmaps = session.dock("Heatmaps")
+    heatmaps.lists.setCurrentWidget(heatmaps.top_patches)
     session.click_item(heatmaps.top_patches, heatmaps.top_patches.index_of(2))
     place = marked_place(session)
     session.press("U")  # Review is not in front.
@@ -176,11 +177,11 @@ def test_a_quick_round_takes_the_settings_typed_in_rounds_and_leads_to_its_heatm
     review = session.dock("Review")
     session.press("1")
     session.click(review.quick.button)
-    session.wait(review.quick.result.isVisible)
+    session.wait(review.result_button.isVisible)
     record = study.status().rounds[2].record
     assert (len(record.tuning.verdicts), record.plan.settings.tuning.batch_size) == (1, 16)
-    session.click(review.quick.result)
-    assert session.dock("Heatmaps").model.currentText().startswith("Round 2, quick")
+    session.click(review.result_button)
+    assert session.dock("Heatmaps").models.choice.currentText().startswith("Round 2, quick")
     assert np.array_equal(
         shown_cells(session), stored_cells(study, session.bench.slide_id, 2), equal_nan=True
     )

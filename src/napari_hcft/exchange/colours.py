@@ -49,13 +49,16 @@ def rgba(colours: ArrayLike) -> NDArray[np.uint8]:
     return np.array([(*rgb(str(colour)), 255) for colour in distinct], np.uint8)[index]
 
 
+def fading(low: str, high: str) -> NDArray[np.float64]:
+    """256 RGBA steps from 0 to 1, along an S-curve that leaves low values clear and is steepest at 0.5."""
+    values = np.linspace(0, 1, 256)
+    opacity = _MOST_OPAQUE * values**2 * (3 - 2 * values)
+    return np.column_stack([np.linspace(rgb(low), rgb(high), 256) / 255, opacity])
+
+
 def heat_colours(task: Task, shown_class: int, kind: Heatmap) -> NDArray[np.float64]:
     """256 RGBA steps from 0 to 1. Attention has colours of its own, so that it is not read as probability."""
-    low = high = label_colour(task, shown_class)
     if kind == Heatmap.ATTENTION:
-        low, high = _ATTENTION_RAMP
-    values = np.linspace(0, 1, 256)
-    channels = np.linspace(rgb(low), rgb(high), 256) / 255
-    # An S-curve leaves negative tissue clear, and changes fastest at the threshold of 0.5.
-    opacity = _MOST_OPAQUE * values**2 * (3 - 2 * values)
-    return np.column_stack([channels, opacity])
+        return fading(*_ATTENTION_RAMP)
+    colour = label_colour(task, shown_class)
+    return fading(colour, colour)

@@ -26,6 +26,7 @@ class Camera(QObject):
         """The size, in screen pixels, at which the user last looked at a patch."""
         self._camera.events.zoom.connect(self._on_zoom)
         self._camera.events.center.connect(self._on_pan)
+        viewer.canvas.events.size.connect(self._on_pan)
         viewer.events.reset_view.connect(self._on_home)
 
     @property
@@ -79,6 +80,13 @@ class Camera(QObject):
         self._focused_span = span
         self.move_to(x + span / 2, y + span / 2)
         self._camera.zoom = side / span / self._microns
+
+    def frame(self, left: float, top: float, right: float, bottom: float) -> None:
+        """Show a box, with as much again around it."""
+        self._focused_span = None
+        self.move_to((left + right) / 2, (top + bottom) / 2)
+        scale = min(np.divide(self._viewer.canvas.size, (bottom - top, right - left))) / 2
+        self._camera.zoom = scale / self._microns
 
     def _fit(self) -> None:
         if slide := self._slide:

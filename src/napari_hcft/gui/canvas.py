@@ -22,13 +22,15 @@ SLIDE = "Slide"
 HEATMAP = "Heatmap"
 CONTOURS = "Heatmap outlines"
 ANNOTATIONS = "Annotations"
+REGIONS = "Your regions"
+LESION = "This lesion"
 PATCHES = "Selected patches"
 MARKER = "This patch"
 TISSUE = "Tissue"
-_ORDER = (SLIDE, HEATMAP, CONTOURS, ANNOTATIONS, PATCHES, MARKER, TISSUE)
-_MAP = (HEATMAP, CONTOURS, ANNOTATIONS)
-_OVERLAYS = (*_MAP, PATCHES, MARKER)
-_LINE_PIXELS = {CONTOURS: 3, ANNOTATIONS: 2, PATCHES: 2, MARKER: 2}
+_ORDER = (SLIDE, HEATMAP, CONTOURS, ANNOTATIONS, REGIONS, LESION, PATCHES, MARKER, TISSUE)
+_MAP = (HEATMAP, CONTOURS, ANNOTATIONS, REGIONS)
+_OVERLAYS = (*_MAP, LESION, PATCHES, MARKER)
+_LINE_PIXELS = {CONTOURS: 3, ANNOTATIONS: 2, REGIONS: 3, LESION: 2, PATCHES: 2, MARKER: 2}
 _THUMBNAIL_LINES = 128
 _CLICK_SLACK_PIXELS = 4
 
@@ -48,6 +50,7 @@ class Canvas(QObject):
     adopted = Signal(object)
     """The user opened a slide through napari, or, with None, deleted the one in view."""
     marker_moved = Signal()
+    map_toggled = Signal()
     map_changed = Signal()
     """The heatmap was replaced, cleared, hidden or shown."""
 
@@ -123,11 +126,12 @@ class Canvas(QObject):
         self.map_changed.emit()
 
     def show_map(self, shown: bool) -> None:
-        """Show or hide the heatmap and the annotations together, to see the bare tissue."""
+        """Show or hide the heatmap, the annotations and the regions together, to see the bare tissue."""
         if shown != self.map_shown:
             self.map_shown = shown
             for layer in filter(None, map(self.layer, _MAP)):
                 layer.visible = shown
+            self.map_toggled.emit()
             self.map_changed.emit()
 
     def show_outlines(self, role: str, outlines: Outlines | None) -> None:
@@ -211,8 +215,8 @@ class Canvas(QObject):
     def _clear_overlays(self) -> None:
         self.clear_heatmap()
         self.mark(None)
-        self.clear(ANNOTATIONS)
-        self.clear(PATCHES)
+        for role in _OVERLAYS:
+            self.clear(role)
 
     def _on_eye_clicked(self, event: Any) -> None:
         self.show_map(event.source.visible)

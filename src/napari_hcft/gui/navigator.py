@@ -11,6 +11,7 @@ from napari_hcft.gui.canvas import SLIDE, Canvas
 from napari_hcft.gui.keys import Keys
 from napari_hcft.gui.legend import Legend
 from napari_hcft.gui.parts import button, row, tip
+from napari_hcft.gui.sketchpad import Sketchpad
 from napari_hcft.gui.thumbnails import as_image
 
 if TYPE_CHECKING:
@@ -119,6 +120,7 @@ class Navigator(QFrame):
         self.layout().setContentsMargins(4, 3, 4, 3)
         self.layout().setSpacing(2)
         self.overview, self.legend = Overview(bench.canvas, surface), Legend(bench.canvas, surface)
+        self.sketchpad = Sketchpad(bench.canvas.camera, surface)
         self._place_on(surface)
         self._keys = Keys(self, bench.window, enabled=False)
         self._keys.bind("Alt+Left", lambda: bench.step_slide(-1))
@@ -131,8 +133,14 @@ class Navigator(QFrame):
 
     def _place_on(self, surface: QWidget) -> None:
         top, bottom = Qt.AlignmentFlag.AlignTop, Qt.AlignmentFlag.AlignBottom
-        corners = QGridLayout(surface)
-        corners.setSizeConstraint(QGridLayout.SizeConstraint.SetNoConstraint)
+        corners = QGridLayout()
+        corners.setContentsMargins(8, 8, 8, 8)
+        sheets = QGridLayout(surface)
+        sheets.setSizeConstraint(QGridLayout.SizeConstraint.SetNoConstraint)
+        sheets.setContentsMargins(0, 0, 0, 0)
+        sheets.addWidget(self.sketchpad, 0, 0)
+        sheets.addLayout(corners, 0, 0)
+        self.sketchpad.lower()
         corners.addWidget(self, 0, 0, top | Qt.AlignmentFlag.AlignLeft)
         corners.addWidget(self.overview, 0, 1, top | Qt.AlignmentFlag.AlignRight)
         corners.addWidget(self.legend, 1, 0, bottom | Qt.AlignmentFlag.AlignLeft)

@@ -11,7 +11,7 @@ from napari_hcft.exchange.colours import rgba
 from napari_hcft.exchange.geojson import Shape
 
 SHAPES_KEY = "hcft_shapes"
-_DASHES = 32
+_DASHES_ACROSS = 16
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,19 @@ def outlines_of(shapes: Sequence[Shape]) -> Outlines | None:
     return trace([shape.geometry for shape in shapes], [shape.colour for shape in shapes], lambda: shapes)
 
 
-def marker_of(x: int, y: int, span: int) -> Outlines:
-    """A patch's frame, in black and white dashes, which show on any stain and are no class's colour."""
-    frame = shapely.box(x, y, x + span, y + span)
-    corners = shapely.line_interpolate_point(frame.exterior, np.linspace(0, 1, _DASHES + 1), normalized=True)
-    points = shapely.get_coordinates(corners)[:, ::-1] - 0.5
-    edges = np.stack([points[:-1], np.diff(points, axis=0)], axis=1)
-    colours = rgba(["#000000", "#FFFFFF"] * (_DASHES // 2)) / 255
-    return Outlines(lambda: [Shape(frame, "This patch", "#000000", "annotation")], edges, colours)
+def marker_of(x: int, y: int, span: int) -> Outlines | None:
+    return dashed(shapely.box(x, y, x + span, y + span), "This patch")
+
+
+def dashed(area: shapely.Geometry, name: str) -> Outlines | None:
+    """An outline in black and white dashes, which show on any stain and are no class's colour."""
+    left, top, right, bottom = area.bounds
+    dash = max(right - left, bottom - top) / _DASHES_ACROSS
+    shape = Shape(area, name, "#000000", "annotation")
+    outlines = trace([shapely.segmentize(area, dash)], [shape.colour], lambda: [shape])
+    if outlines:
+        outlines.colours[1::2] = 1
+    return outlines
 
 
 def trace(areas: ArrayLike, colours: ArrayLike, shapes: Callable[[], Iterable[Shape]]) -> Outlines | None:

@@ -19,7 +19,8 @@ from napari_hcft.slides.grid import Grid
 
 # White fades the tissue that has no score, and does not show on glass.
 UNSCORED = (244, 244, 244, 170)
-_WANTED_SIDE = 1280
+_ALL_BUT_CLEAR = 12
+_WANTED_SIDE = 900  # The screen smooths further.
 _MOST_PIXELS_PER_PATCH = 16
 _OPACITY_WITHIN_OUTLINES = 0.15  # Just enough to tell inside from outside.
 
@@ -109,7 +110,7 @@ def _colour_table(ramp: NDArray[np.float64], style: Style, threshold: float) -> 
     if style == Style.OUTLINE:
         table[:, 3] = round(255 * _OPACITY_WITHIN_OUTLINES)
     table[: math.floor(threshold * 255), 3] = 0
-    table[table[:, 3] == 0, :3] = UNSCORED[:3]  # Or the screen blends a coloured rim around the tissue.
+    table[table[:, 3] < _ALL_BUT_CLEAR, :3] = UNSCORED[:3]  # Or the screen blends a rim around the tissue.
     return table.view(np.uint32).ravel()
 
 

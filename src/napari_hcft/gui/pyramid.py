@@ -28,19 +28,26 @@ def lazy_pyramid(slide: Slide) -> list["da.Array"]:
         stored = slide.levels[level]
         return math.ceil(stored.height / factor), math.ceil(stored.width / factor)
 
+    def chunk_side(level: int) -> int:
+        """A whole number of stored tiles, so that none is decoded twice."""
+        tile = min(_CHUNK, slide.tile_width(level) or _CHUNK)
+        return _CHUNK // tile * tile
+
     @lru_cache(_CACHED_CHUNKS)
     def read_chunk(level: int, factor: int, block_id: tuple[int, ...]) -> Pixels:
         height, width = size_of(level, factor)
-        top, left = block_id[0] * _CHUNK, block_id[1] * _CHUNK
-        box = (left, top, min(_CHUNK, width - left), min(_CHUNK, height - top))
+        side = chunk_side(level)
+        top, left = block_id[0] * side, block_id[1] * side
+        box = (left, top, min(side, width - left), min(side, height - top))
         pixels = slide.for_display(slide.read_reduced(*box, level=level, factor=factor))
         pixels.flags.writeable = False  # It is shared with whoever asks next.
         return pixels
 
     def lazy_level(level: int, factor: int) -> da.Array:
+        side = chunk_side(level)
         return da.map_blocks(
             lambda block_id: read_chunk(level, factor, block_id),
-            chunks=da.core.normalize_chunks((_CHUNK, _CHUNK, 3), (*size_of(level, factor), 3)),
+            chunks=da.core.normalize_chunks((side, side, 3), (*size_of(level, factor), 3)),
             meta=np.empty((0, 0, 0), np.uint8),
             name=f"slide-{uuid4().hex}",
         )

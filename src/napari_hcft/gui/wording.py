@@ -12,6 +12,8 @@ _CONTROLS = {
     "--mpp": "pixel size under “Magnification”",
     "--slide-mpp": "“Slides' pixel size”",
     "--weights": "“Weights” under Advanced",
+    "--teach-from": "“Teach from” under Advanced",
+    "--annotations": "“Annotations” under Advanced",
     "--features": "“Features” under Advanced",
     "--dataset": "“Data set” under Advanced",
     "--group": "“Groups” under Advanced, as",

@@ -1,8 +1,9 @@
 """What the docks of one window share: the open study, the slide in view, and the running round."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class Workbench(QObject):
     slide_leaving = Signal()
     slide_changed = Signal()
     slide_order_changed = Signal()
+    verdicts_changed = Signal()
+    reviewing_changed = Signal()
     round_wanted = Signal(int)
     """Asks for a round's heatmaps to be shown."""
     problem = Signal(str)
@@ -52,7 +55,10 @@ class Workbench(QObject):
         """What has been typed in the Rounds dock. It is saved when a round starts, from whichever dock."""
         self.machines: dict[str, Any] = {}
         """Where the Rounds dock says to run."""
+        self.reviewing = False
+        """Whether the Review dock has the keys, which matters if another dock is in view beside it."""
         self._slide_order: list[str] | None = None
+        self._prepare = lru_cache(1)(_prepare_slide)
         self.canvas = Canvas(viewer, self)
         self.thumbnails = Thumbnails(self)
         # Here rather than in their docks, so that closing a dock stops no work.
@@ -94,6 +100,11 @@ class Workbench(QObject):
         """Have `timing` survey the open study, unless other work would spoil it."""
         if self.snapshot and not (self.busy or self.snapshot.status.running):
             self.timing.measure(self.snapshot)
+
+    def set_reviewing(self, reviewing: bool) -> None:
+        if reviewing != self.reviewing:
+            self.reviewing = reviewing
+            self.reviewing_changed.emit()
 
     def toggle_panels(self) -> None:
         """Show or hide napari's layer list and layer controls."""
@@ -145,12 +156,6 @@ class Workbench(QObject):
                 then()
             return
 
-        def prepare() -> tuple[Slide, Any]:
-            slide = snapshot.open_slide(name)
-            layer = slide_layer(slide)
-            np.asarray(layer[0][-1])  # The first thing that napari reads.
-            return slide, layer
-
         def show(prepared: tuple[Slide, Any]) -> None:
             self.slide_leaving.emit()
             self.slide_id = name
@@ -159,7 +164,18 @@ class Workbench(QObject):
             if then:
                 then()
 
-        self.background.run(prepare, show, topic="slide")
+        self.background.run(partial(self._prepare, snapshot, name), show, topic="slide")
+
+    def expect_slide(self, name: str) -> None:
+        """Get a slide ready that will probably be shown next."""
+        snapshot = self.snapshot
+
+        def prepare() -> None:
+            with suppress(HcftError, OSError):  # It is said if the slide is really asked for.
+                self._prepare(snapshot, name)
+
+        if snapshot and name != self.slide_id:
+            self.background.run(prepare, topic="next slide")
 
     def _if_changed(self, known: Snapshot) -> Snapshot | str | None:
         try:
@@ -200,6 +216,13 @@ class Workbench(QObject):
         if self.snapshot and slide:
             self.slide_id = self.snapshot.slide_at(slide.path)
         self.slide_changed.emit()
+
+
+def _prepare_slide(snapshot: Snapshot, name: str) -> tuple[Slide, Any]:
+    slide = snapshot.open_slide(name)
+    layer = slide_layer(slide)
+    np.asarray(layer[0][-1])  # The first thing that napari reads.
+    return slide, layer
 
 
 def _configure_and_run(study: Study, changes: dict[str, Any], **options: Any) -> Status:

@@ -82,6 +82,10 @@ class Slide(ABC):
         `shrink` is one of `shrinks(level)`, and `corners` are in pixels of the shrunken level.
         """
 
+    def tile_width(self, level: int) -> int | None:
+        """That of the tiles which a level is stored in, if it is known."""
+        return None
+
     def shrinks(self, level: int) -> tuple[int, ...]:
         """The factors by which a level can be shrunk while it is decoded, for less than decoding it whole."""
         return (1,)

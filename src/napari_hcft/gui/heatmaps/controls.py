@@ -12,7 +12,7 @@ from napari_hcft.metrics.scores import Heatmap
 from napari_hcft.settings import Task
 
 KINDS = {
-    Heatmap.IN_CONTEXT: ("In context", "Each patch with its neighbours. Above 0.5, lesion is likelier."),
+    Heatmap.IN_CONTEXT: ("In context", "Each patch together with its neighbours."),
     Heatmap.PROBABILITY: ("Class probability", "The slide classifier's view of each patch."),
     Heatmap.ATTENTION: ("Attention", "Where it looked. Normal slides have hot spots too."),
     Heatmap.PATCH_CLASSIFIER: ("Patch classifier", "Each patch alone, as this round learnt it."),

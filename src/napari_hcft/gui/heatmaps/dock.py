@@ -4,8 +4,9 @@ from pathlib import Path
 
 import napari
 import numpy as np
-from qtpy.QtWidgets import QFileDialog, QLabel
+from qtpy.QtWidgets import QLabel, QTabWidget
 
+from napari_hcft import ScoredSlide
 from napari_hcft.exchange.colours import label_colour
 from napari_hcft.exchange.geojson import Shape
 from napari_hcft.execution.jobs import Ended
@@ -13,12 +14,17 @@ from napari_hcft.gui.canvas import ANNOTATIONS
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery, Tile
 from napari_hcft.gui.heatmaps.bars import ProbabilityBars
+from napari_hcft.gui.heatmaps.changes import Changes
 from napari_hcft.gui.heatmaps.controls import KINDS, MapControls
-from napari_hcft.gui.heatmaps.maps import class_maps, top_tiles
+from napari_hcft.gui.heatmaps.corrections import Corrections
+from napari_hcft.gui.heatmaps.lesions import LesionList
+from napari_hcft.gui.heatmaps.maps import class_maps, difference_maps, top_tiles
+from napari_hcft.gui.heatmaps.models import ModelChooser
 from napari_hcft.gui.heatmaps.source import ScoreSource
+from napari_hcft.gui.heatmaps.tools import CorrectionTools
 from napari_hcft.gui.outlines import Outlines, outlines_of
 from napari_hcft.gui.overlay import Overlay, draw_overlay
-from napari_hcft.gui.parts import Choice, Meter, button, column, heading, note, panel, row
+from napari_hcft.gui.parts import Meter, button, column, heading, note, panel, row
 from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.metrics.scores import Heatmap
 
@@ -26,24 +32,19 @@ from napari_hcft.metrics.scores import Heatmap
 class HeatmapsDock(Dock):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self._files: list[Path] = []
-        self._chosen_by_user = False
-        self._shown_model: int | Path | None = None
-        self._other_model: int | Path | None = None
         self._models_seen: object = None
         self._wants_live = False
+        self._load_put_off = False
         self._top: list[Tile] = []
         self.source = ScoreSource(self, self.bench, self.background)
+        self.corrections = Corrections(self, self.bench)
         self._create_controls()
         self._connect()
         self._on_study_changed()
         self._load()
 
     def _create_controls(self) -> None:
-        self.model = Choice("The round, or the model file, whose opinion to show")
-        self.flip_button = button(
-            "Flip", "Switch between this model and the one shown before (at first, round 0)", self._flip
-        )
+        self.models = ModelChooser(self.bench)
         self.title, self.bars, self._meter = heading(), ProbabilityBars(), Meter()
         self.mpp = PixelSizeBox(value=0.5, suffix=" µm per pixel")
         use_mpp = button("Use", "Compute with this pixel size", self._compute)
@@ -51,115 +52,132 @@ class HeatmapsDock(Dock):
         self.controls, self.readout = MapControls(self.bench.canvas), note()
         self.readout.setWordWrap(False)
         self.top_patches = Gallery(self.bench.thumbnails, 104)
+        self.tools, self.changes = CorrectionTools(self, self.corrections), Changes(self)
+        self.lesions = LesionList(self, self.corrections)
+        self.lists = QTabWidget(documentMode=True)
+        self.lists.tabBar().setDrawBase(False)
+        self.lists.addTab(self.lesions, "Lesions")
+        self.lists.addTab(self.top_patches, "Top patches")
         layout = column(
             self.title,
             self.bars,
             self._meter,
             self._mpp_row,
+            self.changes,
             self.controls,
             self.readout,
-            heading("Top patches"),
-            self.top_patches,
+            self.tools,
+            self.lists,
         )
         self._page = self.add_page(layout)
-        browse = button("Model file…", "Use a model.safetensors file", self._browse)
-        models = row(self.model, self.flip_button, browse)
-        models.setStretch(0, 1)
-        self.layout().insertLayout(1, models)
+        self.layout().insertWidget(1, self.models)
 
     def _connect(self) -> None:
-        self.bench.study_opened.connect(self._on_study_opened)
+        self.bench.study_opened.connect(self.controls.release_kind)
         self.bench.study_changed.connect(self._on_study_changed)
-        self.bench.slide_changed.connect(self._load)
-        self.bench.round_wanted.connect(self._choose_model)
+        self.bench.slide_changed.connect(self._on_slide_changed)
+        self.bench.round_wanted.connect(self.models.choose)
         self.bench.canvas.hovered.connect(self._on_hover)
         self.background.failed.connect(self._on_failed)
         self.source.changed.connect(self._on_scores)
         self.source.progressed.connect(self._meter.advance)
         self.source.worker.ended.connect(self._on_live_ended)
-        self.model.chosen.connect(self._on_model_chosen)
+        self.models.chosen.connect(self._on_model_chosen)
+        self.models.flipping.connect(self.controls.hold_kind)
         self.controls.changed.connect(self._draw)
         self.controls.annotations.toggled.connect(self._load_outlines)
         self.top_patches.visited.connect(self._fly_to)
-
-    def use_model_file(self, path: Path) -> None:
-        self._files = [*(file for file in self._files if file != path), path]
-        self._offer_models()
-        self._choose_model(path)
-
-    def _choose_model(self, model: int | Path) -> None:
-        self.model.select(model)
-        self._on_model_chosen()
+        self.corrections.background.failed.connect(self.show_problem)
+        for signal in (self.corrections.changed, self.tools.preview.toggled, self.changes.changed):
+            signal.connect(self._draw)
+        self.bench.verdicts_changed.connect(self._refresh_corrections)
+        self.bench.canvas.map_toggled.connect(self._catch_up)
+        self.tools.started.connect(self._show_latest_round)
+        self.lesions.judged.connect(self._show_latest_round)
+        self.tools.quick.finished.connect(self.models.choose)
+        self.bench.reviewing_changed.connect(self._share_keys)
+        self.lists.currentChanged.connect(self._share_keys)
 
     def on_drop(self, path: Path) -> None:
         if path.suffix == ".safetensors":
-            self.use_model_file(path)
+            self.models.use_file(path)
         else:
             super().on_drop(path)
 
     def on_visibility(self) -> None:
+        self._share_keys()
+        self._catch_up()
+        self._list_lesions()
+        self._compute_if_wanted()
+
+    def on_close(self) -> None:
+        self.tools.activate(False)
+
+    def _compute_if_wanted(self) -> None:
         if self.in_front and self._wants_live:
             self._compute()
 
-    def _browse(self) -> None:
-        if path := QFileDialog.getOpenFileName(self, "Open a model", "", "Models (*.safetensors)")[0]:
-            self.use_model_file(Path(path))
+    def _list_lesions(self) -> None:
+        result = self.source.result
+        if self.in_front and result and result.whole:
+            self.lesions.show_lesions(result.scored, result.task)
 
-    def _offer_models(self) -> None:
-        status = self.bench.snapshot and self.bench.snapshot.status
-        options: dict[str, int | Path] = {}
-        for made in status.rounds if status else ():
-            if made.damaged:
-                continue
-            title = f"Round {made.round}"
-            if made.record.quick:
-                title += ", quick"
-            if made.round == self.snapshot.status.best_round:
-                title += ", best"
-            if made.outdated:
-                title += ", outdated"
-            options[title] = made.round
-        self.model.offer(options | {str(path): path for path in self._files})
-        if status and not self._chosen_by_user:
-            self.model.select(status.best_round)
-        self.flip_button.setEnabled(self.model.count() > 1)
+    def _catch_up(self) -> None:
+        self._refresh_corrections()
+        if self._load_put_off:
+            self._load()
 
-    def _on_study_opened(self) -> None:
-        self._chosen_by_user = False
-        self._shown_model = self._other_model = None
-        self.controls.release_kind()
+    def _share_keys(self) -> None:
+        active = self.in_front and not self.bench.reviewing
+        self.tools.activate(active)
+        self.lesions.activate(active and self.lists.currentWidget() is self.lesions)
+
+    def _refresh_corrections(self) -> None:
+        """The preview costs time at every verdict, so it is followed only while someone may look at it."""
+        if self.in_front or (self.bench.reviewing and self.bench.canvas.map_shown):
+            self.corrections.refresh()
+        else:
+            self.corrections.forget()
+
+    def _show_latest_round(self) -> None:
+        self.changes.difference.setChecked(False)
+        if self.models.value != (latest := self.snapshot.status.rounds[-1].round):
+            self.models.choose(latest)
 
     def _on_study_changed(self) -> None:
-        self._offer_models()
+        self.models.offer()
+        self._refresh_corrections()
+        chosen = self.models.value
         rounds = self.bench.snapshot.status.rounds if self.bench.snapshot else []
-        seen = (self.model.value, [made.record.finished for made in rounds if made.round == self.model.value])
+        seen = (chosen, [made.record.finished for made in rounds if made.round == chosen])
         if seen != self._models_seen:
             self._models_seen = seen
             self._load()
 
+    def _on_slide_changed(self) -> None:
+        self._load()
+        self.corrections.forget()
+        self._refresh_corrections()
+
     def _on_model_chosen(self) -> None:
-        self._chosen_by_user = True
         self.dismiss_problem()
         self._load()
 
-    def _flip(self) -> None:
-        self.controls.hold_kind()
-        here = self.model.currentIndex()
-        self.model.setCurrentIndex(0 if here else 1)
-        if self._other_model is not None:
-            self.model.select(self._other_model)
-        self._on_model_chosen()
-
     def _load(self) -> None:
-        chosen = self.model.value
-        if chosen != self._shown_model:
-            self._other_model, self._shown_model = self._shown_model, chosen
+        chosen = self.models.value
         self._wants_live = False
         self._meter.hide()
         self.readout.clear()
         self.source.forget()
         self.background.forget("draw")
         self.top_patches.fill(0, None)
+        self.lesions.show_lesions(None, None)
+        # Review goes from slide to slide with the map hidden, and must not wait for maps that nobody sees.
+        self._load_put_off = not (self.in_front or self.bench.canvas.map_shown)
+        if self._load_put_off:
+            self.bench.canvas.clear_heatmap()
+            return
+        self.changes.show_round(chosen if isinstance(chosen, int) else None, self.bench.slide_id)
         self._load_outlines()
         if chosen is None:
             self.bench.canvas.clear_heatmap()
@@ -218,40 +236,58 @@ class HeatmapsDock(Dock):
         known = self.snapshot.slides[name] if name else None
         labelled = f", labelled {self.snapshot.label_of(known.id)} ({known.split})" if known else ""
         self.title.setText(f"{name or slide.path.name}{labelled}")
-        self.bars.show_probabilities(
-            task, scored.scores.slide_probability if scored and result.whole else None
-        )
         self.controls.offer_classes(task)
         if scored:
             kinds = [kind for kind in scored.scores.heatmaps if result.whole or kind != Heatmap.ATTENTION]
             self.controls.offer_kinds(kinds)
         elif slide.mpp:
             self._wants_live = True
-            self.on_visibility()
+            self._compute_if_wanted()
         self._draw()
+
+    def _preview(self) -> ScoredSlide | None:
+        corrected = self.corrections.current
+        if corrected and corrected.round == self.models.value and self.tools.preview.isChecked():
+            return corrected.preview
+        return None
 
     def _draw(self) -> None:
         result, slide, controls = self.source.result, self.bench.canvas.slide, self.controls
-        if not (result and result.scored and slide):
+        if not (result and slide):
+            return
+        baseline = self.changes.baseline
+        preview = None if baseline else self._preview()
+        task, scored = result.task, preview or result.scored
+        self.bars.show_probabilities(
+            task, scored.scores.slide_probability if scored and result.whole else None
+        )
+        if not (scored and result.scored):
             self.background.forget("draw")
             self.top_patches.fill(0, None)
             self.bench.canvas.clear_heatmap()
             return
-        task, grid, scores = result.task, result.scored.grid, result.scored.scores
         kind, shown_class = controls.kind.value, controls.shown_class.value
         style, threshold = controls.look.value, controls.threshold.value() / 100
         owner = self.bench.slide_id or str(slide.path)
 
         def draw() -> tuple[Overlay, list[Tile]]:
-            maps = class_maps(task, scores, shown_class, kind)
-            title = f"{KINDS[kind][0]}: {maps[0].name}" if len(maps) == 1 else KINDS[kind][0]
-            return draw_overlay(slide, grid, maps, title, style, threshold), top_tiles(owner, grid, maps)
+            if baseline and np.array_equal(baseline.grid.coords, scored.grid.coords):
+                maps = difference_maps(task, baseline.scores, scored.scores, shown_class)
+                title = "Change in probability"
+            else:
+                maps = class_maps(task, scored.scores, shown_class, kind)
+                title = "Preview" if preview else KINDS[kind][0]
+                if len(maps) == 1:
+                    title += f": {maps[0].name}"
+            overlay = draw_overlay(slide, scored.grid, maps, title, style, threshold)
+            return overlay, top_tiles(owner, scored.grid, maps)
 
         self.background.run(draw, self._on_drawn, topic="draw")
 
     def _on_drawn(self, drawn: tuple[Overlay, list[Tile]]) -> None:
         overlay, top = drawn
         self.bench.canvas.show_heatmap(overlay)
+        self._list_lesions()
         if top != self._top or not self.top_patches.length:
             self._top = top
             self.top_patches.fill(len(top), top.__getitem__)

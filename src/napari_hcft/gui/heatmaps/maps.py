@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_hcft.exchange.colours import heat_colours, label_colour
+from napari_hcft.exchange.colours import fading, heat_colours, label_colour
 from napari_hcft.gui.gallery import Tile
 from napari_hcft.gui.heatmaps.controls import ALL_LESIONS
 from napari_hcft.gui.overlay import ClassMap
@@ -12,6 +12,7 @@ from napari_hcft.settings import Task
 from napari_hcft.slides.grid import Grid
 
 _TOP_PATCHES = 40
+_RISEN, _FALLEN = "#E84A00", "#0057FF"
 
 
 def class_maps(task: Task, scores: Scores, shown_class: int | str, kind: Heatmap) -> list[ClassMap]:
@@ -31,6 +32,23 @@ def class_maps(task: Task, scores: Scores, shown_class: int | str, kind: Heatmap
         )
         for number in classes
     ]
+
+
+def difference_maps(task: Task, before: Scores, after: Scores, shown_class: int | str) -> list[ClassMap]:
+    """Where the default map has risen, and where it has fallen. Of several lesions, the highest counts."""
+    classes = task.lesions if shown_class == ALL_LESIONS else [int(shown_class)]
+    earlier, later = (
+        np.max([each.heatmap(number) for number in classes], axis=0) for each in (before, after)
+    )
+    maps = []
+    for name, change, colour in (
+        ("risen by", later - earlier, _RISEN),
+        ("fallen by", earlier - later, _FALLEN),
+    ):
+        ramp = fading(colour, colour)
+        ramp[:, 3] = np.sqrt(ramp[:, 3] * ramp[-1, 3])  # Changes are mostly small, and must still show.
+        maps.append(ClassMap(name, name, change.clip(0, 1), colour, ramp))
+    return maps
 
 
 def top_tiles(slide: str, grid: Grid, maps: list[ClassMap]) -> list[Tile]:

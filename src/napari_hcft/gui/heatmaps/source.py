@@ -126,7 +126,7 @@ def _joined(pieces: list[ScoredSlide]) -> ScoredSlide:
     arrays = {
         name: np.concatenate([getattr(piece.scores, name) for piece in pieces])
         for name, values in vars(first.scores).items()
-        if values is not None and name != "slide_probability"
+        if values is not None and values.ndim > 1
     }
     grid = replace(first.grid, coords=np.concatenate([piece.grid.coords for piece in pieces]))
     return ScoredSlide(grid, Scores(first.scores.slide_probability, **arrays))

@@ -155,11 +155,12 @@ class Browser(QWidget):
         if not self._review:
             return
         filtered = self.tab != Tab.SUGGESTED and not self.shows_cards
+        clustered_twice = not np.array_equal(self._review.first.votes, self._review.second.votes)
         for widget, shown in (
             (self._cluster_bar, self.cluster is not None),
             (self.map, self.tab == Tab.MAP),
             (self._filters, self.tab != Tab.SUGGESTED),
-            (self.clustering, self.shows_cards),
+            (self.clustering, self.shows_cards and clustered_twice),
             (self.cards, self.shows_cards),
             (self.patch_set, filtered),
             (self.patch_class, filtered),

@@ -1,5 +1,6 @@
 """The Review dock."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -10,27 +11,23 @@ from napari_hcft import Verdict
 from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.keys import Keys
 from napari_hcft.gui.parts import Choice, button, column, confirm, heading, panel, row
+from napari_hcft.gui.quick_round import QuickRound
 from napari_hcft.gui.review.browser import Browser, Tab
 from napari_hcft.gui.review.caption import Caption
 from napari_hcft.gui.review.judging import Judging
 from napari_hcft.gui.review.on_slide import OnSlide
 from napari_hcft.gui.review.queue import Queue, row_of
-from napari_hcft.gui.review.quick_round import QuickRound
 from napari_hcft.gui.review.verdict_bar import VerdictBar
 from napari_hcft.gui.review.words import place_of
 from napari_hcft.workflow.review.review import BULK_ABOVE, Review
 
 _SUGGESTED_AT_ONCE = 40
+_NEXT_PATCH_FIRST_SECONDS = 0.15  # Recounting a large selection would compete with showing the next patch.
 _PICKED = "Patches picked on the slide"
 _NO_SELECTION = (
     "Nothing to review yet.\n\nStart round 1 in the Rounds dock with “Stop for review” ticked. "
     "The patches that it chooses will appear here."
 )
-
-
-def _suggest(review: Review, count: int) -> pd.DataFrame:
-    open_questions = review.patches.query("split == 'train' and source == 'model'")
-    return open_questions.sort_values("doubt", ascending=False, kind="stable").head(count)
 
 
 class ReviewDock(Dock):
@@ -50,7 +47,10 @@ class ReviewDock(Dock):
 
     def _create_controls(self) -> None:
         self.round = Choice("The round whose patches to review. Verdicts count in every later round.")
-        self.judging, self.on_slide, self.quick = Judging(self), OnSlide(self), QuickRound(self)
+        self.judging, self.on_slide = Judging(self), OnSlide(self)
+        self.quick = QuickRound(self, self.background)
+        self.result_button = button("", "Open the Heatmaps dock", self._show_heatmaps, primary=True)
+        self.result_button.hide()
         self.browser, self.gallery = Browser(self.bench.thumbnails), Queue(self.bench.thumbnails)
         self.caption, self.verdicts = Caption(), VerdictBar(self.bench.window)
         self._search_title = heading()
@@ -75,7 +75,7 @@ class ReviewDock(Dock):
             self._judging_area,
             bottom,
             self.quick.meter,
-            self.quick.result,
+            self.result_button,
         )
         layout.setStretchFactor(self._judging_area, 1)
         self._page = self.add_page(layout)
@@ -92,6 +92,9 @@ class ReviewDock(Dock):
         self.judging.changed.connect(self._redraw)
         self.judging.passed.connect(self._move_on)
         self.judging.returned.connect(self._move_to)
+        self.quick.finished.connect(self._offer_heatmaps)
+        for signal in (self.quick.started, self.bench.study_opened):
+            signal.connect(self.result_button.hide)
         self._keys.bind("G", self._find_similar)
         self._keys.bind("Esc", self._back)
         self._keys.bind("Return", self.on_slide.go_to_patch)
@@ -104,13 +107,27 @@ class ReviewDock(Dock):
         if self.in_front and self.bench.snapshot:
             self._load()
             self.gallery.setFocus()
+            if self.review:  # Regions may have been drawn meanwhile.
+                self.background.run(self.review.refresh)
+                self._redraw()
         self._activate()
+
+    def _offer_heatmaps(self, number: int) -> None:
+        self.result_button.setText(f"Round {number} is ready: see what changed")
+        self.result_button.show()
+
+    def _show_heatmaps(self) -> None:
+        self.result_button.hide()
+        self.bring_forward("Heatmaps")
+        self.bench.round_wanted.emit(len(self.snapshot.status.rounds) - 1)
 
     def on_close(self) -> None:
         self.on_slide.activate(False)
+        self.bench.set_reviewing(False)
 
     def _activate(self) -> None:
         active = self.in_front and self.review is not None
+        self.bench.set_reviewing(active)
         self._keys.enable(active)
         self.verdicts.keys.enable(active)
         self.on_slide.activate(active)
@@ -139,7 +156,7 @@ class ReviewDock(Dock):
 
         def read() -> tuple[Review, pd.DataFrame]:
             review = study.review(number)
-            return review, _suggest(review, _SUGGESTED_AT_ONCE)
+            return review, review.suggest(_SUGGESTED_AT_ONCE)
 
         if number is not None:
             self.background.run(read, self._on_loaded, topic="load")
@@ -154,7 +171,7 @@ class ReviewDock(Dock):
         self.on_slide.show_patches(self.patches, review.task)
         self.show_page(self._page)
         self._show_matching()
-        self.on_visibility()
+        self._activate()
 
     def _browse(self) -> None:
         self._show_matching()
@@ -194,7 +211,7 @@ class ReviewDock(Dock):
     def _describe(self) -> None:
         patch = self.gallery.current_patch
         self.similar_button.setEnabled(patch is not None)
-        self.on_slide.show_patch(None if patch is None else place_of(patch))
+        self.on_slide.show_patch(None if patch is None else place_of(patch), self.gallery.next_slide)
         if self.review and patch is not None:
             self.caption.describe(patch, self.review.task, len(self.gallery.selected()))
         elif self.gallery.length:
@@ -277,6 +294,7 @@ class ReviewDock(Dock):
         assert review
 
         def read() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+            time.sleep(_NEXT_PATCH_FIRST_SECONDS)
             described = review.describe(suggested)
             return review.patches, described if shown is suggested else review.describe(shown), described
 
@@ -290,9 +308,10 @@ class ReviewDock(Dock):
             self.on_slide.show_patches(self.patches, review.task)
             self.judging.show_tally(self.patches)
             self._describe()
+            self.bench.verdicts_changed.emit()
             if relabelled is self._suggested and not len(self.gallery.unreviewed):
                 self.background.run(
-                    partial(_suggest, review, _SUGGESTED_AT_ONCE), self._extend, topic="suggest"
+                    partial(review.suggest, _SUGGESTED_AT_ONCE), self._extend, topic="suggest"
                 )
 
         self.background.run(read, apply, topic="redraw")

@@ -4,7 +4,7 @@ from functools import partial
 
 import pandas as pd
 import shapely
-from qtpy.QtCore import QObject, QRectF, Signal
+from qtpy.QtCore import QObject, QRectF, QTimer, Signal
 from qtpy.QtWidgets import QCheckBox
 
 from napari_hcft.exchange.patches import patch_shapes
@@ -15,6 +15,8 @@ from napari_hcft.gui.parts import tip
 from napari_hcft.gui.review.words import colours_of
 from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.settings import Task
+
+_AFTER_DRAWING_MILLISECONDS = 150
 
 
 class OnSlide(QObject):
@@ -34,6 +36,7 @@ class OnSlide(QObject):
         self._active = False
         self._map_was_shown = True
         self._patch: Patch | None = None
+        self._next_slide: str | None = None
         self._patches: tuple[pd.DataFrame, Task] | None = None
         self.follow = QCheckBox("Follow", checked=True)
         self.follow.setToolTip(tip("Show each patch large, in its place, as you come to it"))
@@ -68,8 +71,8 @@ class OnSlide(QObject):
             self._canvas.show_map(self._map_was_shown or self._canvas.map_shown)
         self._outline()
 
-    def show_patch(self, patch: Patch | None) -> None:
-        self._patch = patch
+    def show_patch(self, patch: Patch | None, next_slide: str | None = None) -> None:
+        self._patch, self._next_slide = patch, next_slide
         self._mark()
 
     def show_patches(self, patches: pd.DataFrame, task: Task) -> None:
@@ -95,6 +98,11 @@ class OnSlide(QObject):
     def _focus(self) -> None:
         if square := self._square():
             self._canvas.focus(square)
+        QTimer.singleShot(_AFTER_DRAWING_MILLISECONDS, self._expect_next)
+
+    def _expect_next(self) -> None:
+        if self._next_slide:
+            self._bench.expect_slide(self._next_slide)
 
     def _pick_marked(self) -> bool:
         """Take over a patch that another dock has marked. Returns whether there was one."""

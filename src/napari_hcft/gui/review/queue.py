@@ -45,10 +45,16 @@ class Queue(Gallery):
         return self.patches.iloc[self.current if self.current in selected else selected[0]]
 
     @property
+    def next_slide(self) -> str | None:
+        following = self.length if self.current is None else self.current + 1
+        return self.patches["slide"].iloc[following] if following < self.length else None
+
+    @property
     def unreviewed(self) -> np.ndarray:
         return np.flatnonzero(self.patches["source"] == "model")
 
     def load(self, patches: pd.DataFrame, task: Task, position: int = 0) -> None:
+        self.fill(0, None)  # The progress bar repaints the dock at once, and there may be fewer patches now.
         self.relabel(patches, task)
         self.fill(len(patches), lambda place: self._tile_at(place))
         self.go_to(position)

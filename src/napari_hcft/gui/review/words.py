@@ -19,6 +19,7 @@ _DEEDS = {
     Verdict.ARTEFACT: "Marked as an artefact",
     Verdict.UNSURE: "Marked as unsure",
 }
+_WAYS = {"bulk": ", in bulk", "region": ", within a region"}
 _DOUBTFUL = 0.3
 
 
@@ -35,7 +36,7 @@ def short_label(task: Task, label: int) -> str:
 
 def _state(patch: Any) -> str:
     """What a patch without a label is."""
-    return "no label" if patch.reason < 0 and not patch.verdict else patch.set
+    return patch.set if patch.verdict else "no label"
 
 
 def headline(patch: Any, task: Task) -> str:
@@ -54,13 +55,17 @@ def explanation(patch: Any, task: Task) -> str:
     if patch.reason < 0:
         return "The model passed over it. You can still label it."
     if patch.label in task.lesions and patch.doubt >= _DOUBTFUL:
+        if patch.reason == Reason.STANDS_OUT:
+            return f"Doubtful: with its neighbours, it is only {patch.score:.0%} likely to be a lesion."
         return f"Doubtful: slides that cannot hold {task.classes[patch.label]} have patches much like it."
     return Reason(patch.reason).explanation
 
 
 def _verdict_in_words(patch: Any, task: Task) -> str:
-    how = ", in bulk" if patch.source == "bulk" else ""
-    sentences = [f"{_DEEDS[patch.verdict]} by {patch.reviewer}{how}."]
+    if patch.source == "outline":
+        sentences = ["Labelled by an outline that the study learns from."]
+    else:
+        sentences = [f"{_DEEDS[patch.verdict]} by {patch.reviewer}{_WAYS.get(patch.source, '')}."]
     if patch.model_label not in (-1, patch.label):
         sentences.append(f"The model said {task.patch_labels[patch.model_label]}.")
     if patch.split != "train":

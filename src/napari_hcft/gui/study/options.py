@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QLineEdit, QWidget
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from napari_hcft.gui.parts import Choice, PathField, column, folded, form, panel, row, suggest, tip
 from napari_hcft.gui.pixel_size import PixelSizeBox
@@ -40,14 +40,30 @@ class StudyOptions(QWidget):
         self.magnification.chosen.connect(self._on_magnification)
         self.mpp.valueChanged.connect(self._show_magnification)
         self.dataset.chosen.connect(self._on_dataset)
-        for field in (self.features, self.masks, self.splits, self.annotations, self.weights, self.settings):
+        for field in (
+            self.features,
+            self.masks,
+            self.splits,
+            self.annotations,
+            self.teach_from,
+            self.weights,
+            self.settings,
+        ):
             field.changed.connect(self.changed)
-        for signal in (self.recipe.chosen, self.slide_mpp.valueChanged, self.mpp.valueChanged):
+        for signal in (
+            self.recipe.chosen,
+            self.complete_outlines.toggled,
+            self.slide_mpp.valueChanged,
+            self.mpp.valueChanged,
+        ):
             signal.connect(self.changed)
         self.encoder.textChanged.connect(self.changed)
 
     def _create_advanced(self) -> QWidget:
         self.annotations = PathField("Lesion outlines, to score heatmaps")
+        self.teach_from = PathField("Outlines of training slides, to learn from")
+        self.complete_outlines = QCheckBox("These outlines hold every lesion")
+        self.complete_outlines.setToolTip(tip("Then the rest of those slides is learnt as normal"))
         self.features = PathField("Made by CLAM, TRIDENT or STAMP")
         self.masks = PathField("Your own tissue masks or regions")
         self.splits = PathField("One of CLAM's split files", "Tables (*.csv)")
@@ -69,6 +85,8 @@ class StudyOptions(QWidget):
         extras = {
             "Weights": self.weights,
             "Annotations": self.annotations,
+            "Teach from": self.teach_from,
+            "": self.complete_outlines,
             "Slides' pixel size": self.slide_mpp,
             "Masks": self.masks,
             "Features": self.features,
@@ -91,6 +109,8 @@ class StudyOptions(QWidget):
             "splits": self.splits.path,
             "dataset": self.dataset.value,
             "annotations": self.annotations.path,
+            "teach_from": self.teach_from.path,
+            "complete_outlines": self.complete_outlines.isChecked(),
             "recipe": self.recipe.value,
             "settings": merged(self.settings.changes(), in_sight),
             "slide_mpp": self.slide_mpp.value() or None,

@@ -50,6 +50,9 @@ class TiffSlide(Slide):
     def icc_profile(self) -> bytes | None:
         return self._icc_profile
 
+    def tile_width(self, level: int) -> int:
+        return self._tiles[level].width
+
     def shrinks(self, level: int) -> tuple[int, ...]:
         return self._tiles[level].shrinks
 

@@ -1,28 +1,31 @@
-"""Starting a quick round from the Review dock, watching it, and leading on to its heatmaps."""
+"""Starting a quick round from a dock, and watching it."""
 
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QObject
+from qtpy.QtCore import QObject, Signal
 
 from napari_hcft.errors import HcftError
 from napari_hcft.execution.jobs import Ended
+from napari_hcft.gui.background import Background
 from napari_hcft.gui.dock import Dock
-from napari_hcft.gui.parts import Meter, button, quick_round_button
+from napari_hcft.gui.parts import Meter, quick_round_button
 from napari_hcft.progress import Progress
 from napari_hcft.workflow.rounds.planning import Goal, plan_run
 
 
 class QuickRound(QObject):
-    """The dock lays out `button`, `meter` and `result`."""
+    """The dock lays out `button` and `meter`."""
 
-    def __init__(self, dock: Dock) -> None:
+    started = Signal()
+    finished = Signal(int)
+    """The number of the round that this button made."""
+
+    def __init__(self, dock: Dock, saving: Background) -> None:
+        """`saving` is the thread on which the dock saves its verdicts."""
         super().__init__(dock)
-        self._dock, self._bench = dock, dock.bench
+        self._dock, self._bench, self._saving = dock, dock.bench, saving
         self.button, self.meter = quick_round_button(self._start), Meter()
-        self.result = button("", "Open the Heatmaps dock", self._show_heatmaps)
-        self.result.hide()
-        self._bench.study_opened.connect(self.result.hide)
         self._bench.rounds.message.connect(self._on_progress)
         self._bench.rounds.ended.connect(self._on_ended)
 
@@ -32,10 +35,10 @@ class QuickRound(QObject):
     def _start(self) -> None:
         self._dock.dismiss_problem()
         self.button.setEnabled(False)
-        self.result.hide()
+        self.started.emit()
         self.meter.wait()
         # Behind the verdicts that are still being saved.
-        self._dock.background.run(partial(self._obstacle, self._bench.unsaved_settings), self._run)
+        self._saving.run(partial(self._obstacle, self._bench.unsaved_settings), self._run)
 
     def _obstacle(self, changes: dict[str, Any]) -> str:
         """Why there is no quick round to make, if there is none."""
@@ -65,12 +68,6 @@ class QuickRound(QObject):
 
     def _on_ended(self, ended: Ended) -> None:
         if ended.result and not self.meter.isHidden():
-            self.result.setText(f"Round {ended.result.rounds[-1].round} is ready: see its heatmaps")
-            self.result.show()
+            self.finished.emit(ended.result.rounds[-1].round)
         self.meter.hide()
         self.button.setEnabled(True)
-
-    def _show_heatmaps(self) -> None:
-        self.result.hide()
-        self._dock.bring_forward("Heatmaps")
-        self._bench.round_wanted.emit(len(self._dock.snapshot.status.rounds) - 1)
