@@ -27,8 +27,12 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.lesions import find_lesions as find_lesions
     from napari_hcft.workflow.results.comparison import Comparison as Comparison
     from napari_hcft.workflow.results.evaluation import Evaluation as Evaluation
+    from napari_hcft.workflow.review.agreement import Agreement as Agreement
+    from napari_hcft.workflow.review.audit import Audit as Audit
+    from napari_hcft.workflow.review.audit import LabelAudit as LabelAudit
     from napari_hcft.workflow.review.filters import PatchFilter as PatchFilter
     from napari_hcft.workflow.review.filters import PatchSet as PatchSet
+    from napari_hcft.workflow.review.merging import Merged as Merged
     from napari_hcft.workflow.review.regions import Region as Region
     from napari_hcft.workflow.review.review import Review as Review
     from napari_hcft.workflow.snapshot import Snapshot as Snapshot
@@ -54,8 +58,11 @@ _NAMES_BY_MODULE = {
     "workflow.lesions": ("Lesion", "find_lesions"),
     "workflow.results.comparison": ("Comparison",),
     "workflow.results.evaluation": ("Evaluation",),
+    "workflow.review.agreement": ("Agreement",),
+    "workflow.review.audit": ("Audit", "LabelAudit"),
     "workflow.review.filters": ("PatchFilter", "PatchSet"),
     "workflow.review.regions": ("Region",),
+    "workflow.review.merging": ("Merged",),
     "workflow.review.review": ("Review",),
     "workflow.snapshot": ("Snapshot",),
     "workflow.status": ("Status",),

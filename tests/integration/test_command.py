@@ -41,7 +41,11 @@ def test_from_slides_to_exported_patches(cohort, weights, tmp_path):
     assert (
         hcft("export", path, "--out", tmp_path / "e", "--set", "positive", "--class", "tumor").returncode == 0
     )
-    assert sorted(child.name for child in (tmp_path / "e").iterdir()) == ["manifest.csv", "tumor"]
+    assert sorted(child.name for child in (tmp_path / "e").iterdir()) == [
+        "data-card.txt",
+        "manifest.csv",
+        "tumor",
+    ]
 
 
 def test_a_second_prediction_keeps_the_calls_of_the_first(finished, cohort, tmp_path):

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from napari_hcft.cli import checking, setting_up, using, working
+from napari_hcft.cli import checking, reviewing, setting_up, using, working
 from napari_hcft.errors import HcftError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     *(setting_up.demo, setting_up.init, setting_up.update, working.run, working.status, working.evaluate),
     *(working.report, working.compare, using.predict, using.extract, using.export, working.view),
+    *(reviewing.pack, reviewing.merge, reviewing.audit),
     checking.doctor,
 ):
     app.command()(command)

@@ -16,7 +16,7 @@ from napari_hcft.slides import Slide
 
 MANIFEST_COLUMNS = (
     *("file", "slide_id", "patient_id", "split", "slide_label", "x", "y", "size_level0", "size", "mpp"),
-    *("label", "set", "source", "verdict", "model_label", "score", "cluster", "round"),
+    *("label", "set", "source", "verdict", "model_label", "score", "cluster", "round", "reviewer"),
 )
 
 
@@ -56,6 +56,7 @@ def write_manifest(path: Path, written: pd.DataFrame, task: Task, size: int, rou
                 "" if pd.isna(p.score) else f"{p.score:.4f}",
                 p.second_cluster + 1 if p.second_cluster >= 0 else "",
                 round,
+                p.reviewer,
             )
 
     write_csv(path, MANIFEST_COLUMNS, rows())

@@ -35,6 +35,14 @@ def intervals(
     }
 
 
+def share_interval(count: int, total: int) -> Interval:
+    """The exact (Clopper-Pearson) 95% interval for a share, from patches that were drawn one by one."""
+    from scipy.stats import binomtest  # Slow to import.
+
+    low, high = binomtest(count, total).proportion_ci(method="exact")
+    return float(low), float(high)
+
+
 def _figures(truth: Labels, probability: Values) -> np.ndarray:
     metrics = slide_metrics(truth, probability)
     return np.array([getattr(metrics, name) for name in METRICS], float)

@@ -25,6 +25,7 @@ class StudyFolder:
         self.config = path / CONFIG_NAME
         self.entries = path / "slides.csv"
         self.verdicts = path / "verdicts"
+        self.packs = path / "packs"
         self.failures = path / "failures.json"
         self.runs = path / "comparisons" / "runs"
         self.exports = path / "exports"

@@ -70,6 +70,15 @@ class Action(BaseModel):
     """What each slide id then stood for. Format 1 did not say."""
     bulk: bool = False
     target: str | None = None
+    settles: bool = False
+    """Whether it was given to end a disagreement."""
+    pack: str | None = None
+    """The id of the review pack in which it was given."""
+
+    @property
+    def overrules(self) -> bool:
+        """Whether it replaces other people's earlier verdicts, as every verdict did in format 1."""
+        return self.settles or not self.slides
 
     @property
     def slide_names(self) -> Collection[str]:
@@ -104,6 +113,11 @@ class VerdictLog:
         self._read_new_lines()
         undone = {action.target: action.kind == "undo" for action in self._actions if action.target}
         return [action for action in self._actions if not action.target and not undone.get(action.id)]
+
+    def has(self, action_id: str) -> bool:
+        """Whether the action has been recorded, even if it was undone since."""
+        self._read_new_lines()
+        return action_id in self._ids
 
     @property
     def problems(self) -> list[str]:

@@ -16,6 +16,7 @@ from napari_hcft.slides import Slide
 from napari_hcft.slides.tissue import Tissue
 from napari_hcft.store.bags import ScoredSlide
 from napari_hcft.store.config import write_config
+from napari_hcft.store.packs import PackKind
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.study_settings import Settings
 from napari_hcft.workflow.inference.prediction import Model, load_round
@@ -34,6 +35,8 @@ from napari_hcft.workflow.status import Status, finished_round, read_status
 
 if TYPE_CHECKING:
     from napari_hcft.workflow.results.comparison import Comparison
+    from napari_hcft.workflow.review.audit import Audit
+    from napari_hcft.workflow.review.merging import Merged
     from napari_hcft.workflow.review.review import Review
 
 INTAKE_LOG = "napari_hcft.intake"
@@ -444,6 +447,85 @@ class Study:
         Review
         """
         return open_review(self._reread(), round, reviewer)
+
+    def pack(
+        self,
+        path: PathLike,
+        *,
+        audit: int | None = None,
+        disagreements: bool = False,
+        count: int = 200,
+        round: int | None = None,
+        progress: Reporter = silent,
+    ) -> int:
+        """Write patches to review as one web page, with no id or path in it. By default, the suggested ones.
+
+        Parameters
+        ----------
+        path : str or Path
+            A new `.html` file, or an earlier pack.
+        audit : int, optional
+            Take a blinded random sample of this many patches instead, equally many of each label.
+        disagreements : bool
+            Take the patches on which reviewers differ instead. The pack's verdicts settle them.
+        count : int
+            The most suggested or disputed patches to take.
+        round : int, optional
+            By default, the latest that has selected any patches.
+
+        Returns
+        -------
+        int
+            How many patches the pack holds.
+        """
+        from napari_hcft.workflow.results.packing import make_pack  # Loads pandas.
+
+        kind = PackKind.DISAGREEMENTS if disagreements else PackKind.SUGGESTED
+        if audit is not None:
+            if disagreements:
+                raise HcftError("A pack holds an audit or disagreements, not both.")
+            kind, count = PackKind.AUDIT, audit
+        return make_pack(self._reread(), Path(path), kind, count, round, progress)
+
+    def merge(self, files: PathLike | Sequence[PathLike]) -> "list[Merged]":
+        """Take in the verdicts that packs have saved. Each counts once, however often it is merged.
+
+        Parameters
+        ----------
+        files : str or Path, or a sequence of them
+            If any is damaged or another study's, none is merged.
+
+        Returns
+        -------
+        list of Merged
+        """
+        from napari_hcft.workflow.review.merging import merge  # Loads pandas.
+
+        given = files if isinstance(files, Sequence) and not isinstance(files, str) else [files]
+        return merge(self._reread(), [Path(file) for file in given])
+
+    def audit(self, round: int | None = None) -> "Audit | None":
+        """The purity of each of a round's labels, by the verdicts from its audit packs.
+
+        Parameters
+        ----------
+        round : int, optional
+            By default, the latest of which an audit was drawn.
+
+        Returns
+        -------
+        Audit or None
+            None if no audit was drawn.
+        """
+        from napari_hcft.workflow.review.audit import audit_keys  # Loads pandas.
+
+        if round is None:
+            state = self._reread()
+            audited = [
+                number for number in self.selections() if audit_keys(state, state.folder.round(number))
+            ]
+            round = max(audited, default=None)
+        return None if round is None else self.review(round).audit()
 
     def export(
         self,

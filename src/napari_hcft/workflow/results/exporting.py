@@ -32,6 +32,7 @@ from napari_hcft.workflow.features.encoding import INT8_SUFFIX
 from napari_hcft.workflow.features.roster import Roster
 from napari_hcft.workflow.features.tiling import TiledSlide
 from napari_hcft.workflow.lesions import TABLE_COLUMNS, Lesion, find_lesions, table_rows
+from napari_hcft.workflow.results.data_card import write_data_card
 from napari_hcft.workflow.results.names import Names
 from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter
 from napari_hcft.workflow.review.opening import open_review
@@ -82,7 +83,10 @@ class Export:
                 list(groups), lambda name, slide: write_images(folder, slide, groups[name], review.task, size)
             )
             written = pd.concat(tables)
+            if self.names.hidden:
+                written = written.assign(reviewer="")
             write_manifest(folder / "manifest.csv", written, review.task, size, review.round)
+            write_data_card(folder / "data-card.txt", self.state, review, written)
         return len(written)
 
     def _outlines(self, review: Review) -> int:

@@ -24,6 +24,8 @@ class Mark(NamedTuple):
     reviewer: str
     weight: float = 1
     """How much of a verdict on a single patch it is worth."""
+    overrules: bool = False
+    """Whether it replaces other people's earlier verdicts, and so cannot disagree with them."""
 
 
 def on_patches(marks: Iterable[Mark], span: int | None, lesions: Container[int]) -> tuple[list[Mark], int]:

@@ -16,6 +16,8 @@ from napari_hcft.mining.outcomes import DROPPED
 from napari_hcft.slides.grid import Grid, patch_span
 from napari_hcft.store.rounds import RoundFolder
 from napari_hcft.store.verdicts import Action, DrawnRegion, Verdict, VerdictLog
+from napari_hcft.workflow.review.agreement import DISPUTED, Agreement, pairwise_agreement
+from napari_hcft.workflow.review.audit import Audit, read_audit
 from napari_hcft.workflow.review.filters import PatchFilter
 from napari_hcft.workflow.review.labelling import PLACE, as_hard_negatives, labelled
 from napari_hcft.workflow.review.regions import Region, as_drawn, patches_within
@@ -178,6 +180,8 @@ class Review:
     ) -> int:
         """Record one verdict on some places. It is on disk on return.
 
+        It replaces your own earlier verdict. If it differs from someone else's, see `disagreements`.
+
         Parameters
         ----------
         places : pandas.DataFrame
@@ -199,30 +203,41 @@ class Review:
         >>> review.judge(review.patch_at("tumor_3", 5120, 2048), "relabel", "normal")
         1
         """
-        self.refresh()
-        verdict, names = Verdict(verdict), self.task.patch_labels
-        patches = self.describe(places).drop_duplicates(PLACE)
-        bulk = bulk or len(patches) > BULK_ABOVE
-        labels = self._labels_given(patches, verdict, label)
-        takes = np.ones(len(patches), bool)
-        if bulk:
-            takes &= patches["source"].isin(["model", "bulk"]).to_numpy()
-        if verdict == Verdict.ACCEPT:
-            takes &= labels != DROPPED
-        if not takes.any():
-            return 0
-        patches = patches[takes]
-        columns = [patches[name].tolist() for name in (*PLACE, "span")]
-        given = [None if index == DROPPED else names[index] for index in labels[takes]]
-        action = Action(
-            reviewer=self._name(),
-            kind=verdict,
-            places=list(zip(*columns, given, strict=True)),
-            slides={slide: self._state.version(slide) for slide in patches["slide"].unique()},
-            bulk=bulk,
-        )
-        self._record(action)
-        return len(patches)
+        return self._judge(places, verdict, label, bulk=bulk, settles=False)
+
+    def disagreements(self) -> pd.DataFrame:
+        """The rows of `patches` on which reviewers differ, with a column `opinions` of who says what.
+
+        They count as unsure, and so neither train nor are exported with a label, until they are settled.
+        """
+        disputed = self.patches[self.patches["source"] == DISPUTED]
+        said = {slide: self._verdicts.opinions(slide) for slide in disputed["slide"].unique()}
+        opinions = [said[p.slide].get((p.x, p.y, p.span), p.reviewer) for p in disputed.itertuples()]
+        return disputed.assign(opinions=opinions)
+
+    def settle(self, places: pd.DataFrame, verdict: Verdict | str, label: str | None = None) -> int:
+        """Like `judge`, but the verdict replaces everyone's earlier ones. It can be undone.
+
+        Returns
+        -------
+        int
+            How many disagreements it settled. Other places are left alone.
+
+        Examples
+        --------
+        >>> review.settle(review.disagreements().head(1), "relabel", "tumor")
+        1
+        """
+        return self._judge(places, verdict, label, bulk=False, settles=True)
+
+    def agreement(self) -> list[Agreement]:
+        """For each pair of reviewers with patches in common, how well they agreed before any settling."""
+        given = ((slide, mark) for slide, action, mark in self._verdicts.singles() if not action.settles)
+        return pairwise_agreement(given, self.task)
+
+    def audit(self) -> Audit | None:
+        """The purity of each of this round's labels. None unless `Study.pack` has drawn an audit of it."""
+        return read_audit(self._state, self._folder, self._verdicts)
 
     def draw(
         self, slide: str, area: shapely.Geometry, verdict: Verdict | str, label: str | None = None
@@ -348,6 +363,37 @@ class Review:
     def _has_same_patches(self, round: RoundFolder) -> bool:
         plan = round.find_plan()
         return plan is not None and plan.settings.patches == self._plan.settings.patches
+
+    def _judge(
+        self, places: pd.DataFrame, verdict: Verdict | str, label: str | None, *, bulk: bool, settles: bool
+    ) -> int:
+        self.refresh()
+        verdict, names = Verdict(verdict), self.task.patch_labels
+        patches = self.describe(places).drop_duplicates(PLACE)
+        bulk = bulk or (len(patches) > BULK_ABOVE and not settles)
+        labels = self._labels_given(patches, verdict, label)
+        takes = np.ones(len(patches), bool)
+        if bulk:
+            takes &= patches["source"].isin(["model", "bulk"]).to_numpy()
+        if settles:
+            takes &= (patches["source"] == DISPUTED).to_numpy()
+        if verdict == Verdict.ACCEPT:
+            takes &= labels != DROPPED
+        if not takes.any():
+            return 0
+        patches = patches[takes]
+        columns = [patches[name].tolist() for name in (*PLACE, "span")]
+        given = [None if index == DROPPED else names[index] for index in labels[takes]]
+        action = Action(
+            reviewer=self._name(),
+            kind=verdict,
+            places=list(zip(*columns, given, strict=True)),
+            slides={slide: self._state.version(slide) for slide in patches["slide"].unique()},
+            bulk=bulk,
+            settles=settles,
+        )
+        self._record(action)
+        return len(patches)
 
     def _record(self, action: Action) -> None:
         self._log.append(action)

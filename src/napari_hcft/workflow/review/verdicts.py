@@ -1,7 +1,7 @@
 """The verdicts in force, slide by slide, on the slides as they are today."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from napari_hcft.slides.grid import Grid
 from napari_hcft.store import format_1
 from napari_hcft.store.fingerprints import Revision, SlideVersion
 from napari_hcft.store.verdicts import Action, Place
+from napari_hcft.workflow.review.agreement import Square, opinions, reconciled
 from napari_hcft.workflow.review.erasing import erased
 from napari_hcft.workflow.review.marks import Mark, on_patches
 from napari_hcft.workflow.review.outlines import outlined_patches
@@ -70,9 +71,20 @@ class Verdicts:
         """Those drawn on a slide, oldest first."""
         return [
             Region(shapely.from_wkt(action.region.outline), action.kind, self._number(action.region.label))
-            for action in sorted(self._actions_of[slide].values(), key=lambda action: action.position)
+            for action in self._in_order(slide)
             if action.region
         ]
+
+    def singles(self) -> Iterator[tuple[str, Action, Mark]]:
+        """Everyone's verdicts on single patches, oldest first on each slide, even those since replaced."""
+        for slide in sorted(self._actions_of):
+            for action in self._in_order(slide):
+                if not (action.bulk or action.region):
+                    yield from ((slide, action, mark) for mark in self._marks[action.id][slide])
+
+    def opinions(self, slide: str) -> dict[Square, str]:
+        """For each square with a verdict, who says what."""
+        return opinions(self._ranked(slide), self._state.settings.task)
 
     def span(self, slide: str) -> int | None:
         """The side of the slide's patches, if that is known."""
@@ -84,7 +96,7 @@ class Verdicts:
     def table(self, slides: Iterable[str] | None = None) -> pd.DataFrame:
         """One row for each patch with a verdict, on these slides or on all. `given` is its label."""
         wanted = sorted({*self._actions_of, *self._outlined}) if slides is None else slides
-        rows = [(slide, *mark) for slide in wanted for mark in self.on(slide)]
+        rows = [(slide, *mark)[: len(_COLUMNS)] for slide in wanted for mark in self.on(slide)]
         return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
     @property
@@ -97,13 +109,20 @@ class Verdicts:
 
     def _on(self, slide: str) -> tuple[list[Mark], int]:
         if slide not in self._placed:
-            actions = sorted(self._actions_of[slide].values(), key=lambda action: action.position)
-            marks = [mark for action in actions for mark in self._marks[action.id][slide]]
-            marks += self._outlined.get(slide, [])
-            marks.sort(key=lambda mark: _RANKS[mark.source])
+            task = self._state.settings.task
+            marks = reconciled(self._ranked(slide), task)
             span = self.span(slide) if marks else None
-            self._placed[slide] = on_patches(marks, span, self._state.settings.task.lesions)
+            self._placed[slide] = on_patches(marks, span, task.lesions)
         return self._placed[slide]
+
+    def _in_order(self, slide: str) -> list[Action]:
+        return sorted(self._actions_of[slide].values(), key=lambda action: action.position)
+
+    def _ranked(self, slide: str) -> list[Mark]:
+        """All of a slide's marks, each after those that it outranks."""
+        marks = [mark for action in self._in_order(slide) for mark in self._marks[action.id][slide]]
+        marks += self._outlined.get(slide, [])
+        return sorted(marks, key=lambda mark: _RANKS[mark.source])
 
     def _marks_of(self, action: Action) -> tuple[dict[str, list[Mark]], int]:
         """By today's slide. Also returns how many of its places no longer count."""
@@ -138,7 +157,7 @@ class Verdicts:
         weight = min(1, _MOST_WEIGHT / max(1, len(action.places) or len(places)))
         numbers = {label: self._number(label) for label in {place[4] for place in places}}
         marks = [
-            Mark(x, y, span, numbers[label], action.kind, source, action.reviewer, weight)
+            Mark(x, y, span, numbers[label], action.kind, source, action.reviewer, weight, action.overrules)
             for _, x, y, span, label in places
         ]
         if not (then and then.label):
