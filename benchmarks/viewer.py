@@ -149,12 +149,14 @@ def main(path: Path, names: list[str]) -> None:
     heatmaps.tools.use(Tool.BRUSH)
     for place in range(3):
         stroke = shapely.Point(30_000 + 9000 * place, 40_000).buffer(3000)
+        watch.wait_until_idle()
         drawn_map = bench.canvas.overlay
         watch.time(
             "A stroke, to its preview",
             partial(bench.navigator.sketchpad.drawn.emit, stroke),
             lambda before=drawn_map: bench.canvas.overlay is not before,
         )
+        assert bench.canvas.overlay.title.startswith("Preview")
     watch.time("Load the selection, and show the first page", open_dock(bench, "Review").raise_)
     review.browser.tabs.setCurrentIndex(Tab.PATCHES)
     review.browser.patch_set.select(None)

@@ -16,7 +16,7 @@ from napari_hcft.gui.parts import swatch, tip
 from napari_hcft.gui.thumbnails import Thumbnails
 from napari_hcft.workflow.snapshot import Snapshot
 
-_COLUMNS = {"": 46, "Slide": 0, "Label": 78, "Split": 46, "Prediction": 96, "Status": 62}
+_COLUMNS = {"": 44, "Slide": 0, "Label": 70, "Split": 40, "Prediction": 78, "Status": 58}
 _ROW_HEIGHT = 44
 
 
