@@ -24,8 +24,10 @@ from napari_hcft.settings import Task
 
 _FOLDS = 4
 _PASSES = 8
-# It weakens with the number of slides and not of patches, since a slide's patches are far from independent.
 _PENALTY_PER_SLIDE = 10
+_LEAST_PENALTY = 0.02
+# Slides differ so much that a slide is one example, once this share of the variance lies between them.
+_DISTINCT_SLIDES = 0.08
 # While labels are chosen, all of a slide's baseline is taken off, or the probe would learn slides' stains.
 # The map takes off half, since a lesion that covers most of a slide raises its baseline too.
 _BASELINE_SHARE_FOR_LABELS, _BASELINE_SHARE_FOR_MAP = 1.0, 0.5
@@ -79,7 +81,7 @@ def _self_trained(
 ) -> Probe:
     teacher = Teacher(sample, training, task)
     folds, taught = patient_folds(training)
-    slide, penalty = sample.layout.slide, _PENALTY_PER_SLIDE / len(training)
+    slide, penalty = sample.layout.slide, _penalty(sample)
     linears: dict[int, Linear] = {}
     scores = np.empty((len(slide), len(task.lesions)), np.float32)
     labels = teacher.first_labels()
@@ -115,6 +117,16 @@ def _self_trained(
         [replace(context, intercept=context.intercept - math.log(2)) for context in map_contexts],
         sample.projection,
     )
+
+
+def _penalty(sample: Sample) -> float:
+    """It weakens with the number of slides and, as far as slides are alike, their patches count too."""
+    slides = sample.layout.per_slide(sample.features)
+    between = np.var([patches.mean(axis=0) for patches in slides], axis=0).sum()
+    within = np.mean([patches.var(axis=0).sum() for patches in slides])
+    distinctness = min(1, float(between / (between + within + 1e-12)) / _DISTINCT_SLIDES)
+    full = _PENALTY_PER_SLIDE / len(slides)
+    return max(full * distinctness**2, min(full, _LEAST_PENALTY))
 
 
 def patient_folds(bags: Sequence[ScoredBag]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:

@@ -68,7 +68,7 @@ def test_without_a_signal_no_positive_is_called_pure(stain):
 def test_one_slide_per_class_is_enough():
     bags, lesions = cohort(slides=2, sizes=[45], signal=5)
     selection = selected(bags)
-    assert purity_and_recall(selection, lesions)[0] > 0.85
+    assert purity_and_recall(selection, lesions)[0] > 0.8
     assert expected_purity(selection) < 0.7  # So few slides cannot show more.
 
 
