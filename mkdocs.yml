@@ -39,6 +39,7 @@ nav:
       - how-to/cohort.md
       - how-to/napari.md
       - how-to/review.md
+      - how-to/audit.md
       - how-to/export.md
       - how-to/evaluation.md
       - how-to/encoders.md
@@ -55,5 +56,6 @@ nav:
   - Measurements:
       - measurements/speed.md
       - measurements/methods.md
+      - measurements/audit.md
   - limits.md
   - contributing.md

@@ -1,7 +1,6 @@
 """Review packs, audits and several reviewers. Every verdict here is simulated."""
 
 import json
-import re
 import secrets
 import shutil
 from base64 import b64decode
@@ -9,17 +8,14 @@ from io import BytesIO
 
 import numpy as np
 import pytest
+from packs import AUDIT_CHOICES, content_of, key_of, save
 from PIL import Image
 from scenes import PATCH, make_tiny_study, read_rows
 from typer.testing import CliRunner
 
 from napari_hcft import HcftError, Study
 from napari_hcft.cli import app
-from napari_hcft.exchange.pack import Answers
-from napari_hcft.store.packs import read_key
 from napari_hcft.store.verdicts import Action, VerdictLog
-
-AUDIT_CHOICES = {"normal": 0, "tumor": 1, "tumor hard negative": 0, "unsure": 2, "artefact": 3}
 
 
 @pytest.fixture(scope="module")
@@ -32,26 +28,6 @@ def trained(tmp_path_factory, cohort, tiny_encoder):
 @pytest.fixture
 def study(trained, tmp_path):
     return Study(shutil.copytree(trained.path, tmp_path / "secret-study"))
-
-
-def content_of(page):
-    return json.loads(re.search(r'application/json">(.*?)</script>', page.read_text("utf-8"))[1])
-
-
-def key_of(study, page):
-    return read_key(study.path / "packs", content_of(page)["id"])
-
-
-def save(path, key, reviewer, choices):
-    """A file as a pack saves it, with one of its buttons pressed for each of the first patches."""
-    steps = [
-        {"id": secrets.token_hex(8), "time": 1, "kind": "verdict", "patch": n, "choice": choice, "target": ""}
-        for n, choice in enumerate(choices)
-    ]
-    answers = Answers(pack=key.id, reviewer=reviewer, steps=steps, checksum=0)
-    answers.checksum = answers.expected_checksum()
-    path.write_text(answers.model_dump_json(indent=1), "utf-8")
-    return path
 
 
 def hcft(*arguments):

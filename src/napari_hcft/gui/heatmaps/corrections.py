@@ -10,6 +10,7 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_hcft import Region, Review, ScoredSlide, Snapshot, Study, Verdict
 from napari_hcft.gui.background import Background
+from napari_hcft.gui.reviewer import reviewer_name
 from napari_hcft.gui.workbench import Workbench
 
 
@@ -97,7 +98,12 @@ class Corrections(QObject):
         """Label an area of the slide in view or, with no label, mark it as an artefact."""
         slide, verdict = self._bench.slide_id, Verdict.RELABEL if label else Verdict.ARTEFACT
         assert slide
-        self._change(lambda review: review.draw(slide, area, verdict, label), self._on_drawn)
+
+        def record(review: Review) -> int:
+            review.reviewer = reviewer_name()
+            return review.draw(slide, area, verdict, label)
+
+        self._change(record, self._on_drawn)
 
     def undo(self) -> None:
         self._change(Review.undo)

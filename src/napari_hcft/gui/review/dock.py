@@ -17,13 +17,16 @@ from napari_hcft.gui.review.caption import Caption
 from napari_hcft.gui.review.judging import Judging
 from napari_hcft.gui.review.on_slide import OnSlide
 from napari_hcft.gui.review.queue import Queue, row_of
+from napari_hcft.gui.review.sharing import Sharing
 from napari_hcft.gui.review.verdict_bar import VerdictBar
 from napari_hcft.gui.review.words import place_of
+from napari_hcft.gui.reviewer import reviewer_name
 from napari_hcft.workflow.review.review import BULK_ABOVE, Review
 
 _SUGGESTED_AT_ONCE = 40
 _NEXT_PATCH_FIRST_SECONDS = 0.15  # Recounting a large selection would compete with showing the next patch.
 _PICKED = "Patches picked on the slide"
+_DISPUTED = "Disagreements: your verdict settles each"
 _NO_SELECTION = (
     "Nothing to review yet.\n\nStart round 1 in the Rounds dock with “Stop for review” ticked. "
     "The patches that it chooses will appear here."
@@ -53,6 +56,12 @@ class ReviewDock(Dock):
         self.result_button.hide()
         self.browser, self.gallery = Browser(self.bench.thumbnails), Queue(self.bench.thumbnails)
         self.caption, self.verdicts = Caption(), VerdictBar(self.bench.window)
+        self.sharing = Sharing(self)
+        self.share_button = button(
+            "Share…",
+            "Your name, packs, the audit and disagreements",
+            lambda: self.sharing.open_on(self.review),
+        )
         self._search_title = heading()
         self.back_button = button("◀ Back", "Return to where you were (Esc)", self._back)
         self._search_bar = panel(row(self.back_button, self._search_title))
@@ -62,7 +71,7 @@ class ReviewDock(Dock):
         )
         progress = row(self.gallery.progress, self.gallery.progress_text, self.browser.unreviewed_only)
         self._judging_area = panel(column(self.gallery, progress, self.caption, self.verdicts))
-        top = row(self.round, self.judging)
+        top = row(self.round, self.judging, self.share_button)
         top.setStretch(0, 2)
         top.setStretch(1, 5)
         bottom = row(
@@ -90,6 +99,8 @@ class ReviewDock(Dock):
         self.on_slide.left.connect(self.gallery.clearSelection)
         self.verdicts.judged.connect(self._judge)
         self.judging.changed.connect(self._redraw)
+        self.sharing.changed.connect(self.on_visibility)
+        self.sharing.settling.connect(lambda disputed: self._show_found(disputed, _DISPUTED))
         self.judging.passed.connect(self._move_on)
         self.judging.returned.connect(self._move_to)
         self.quick.finished.connect(self._offer_heatmaps)
@@ -155,7 +166,7 @@ class ReviewDock(Dock):
         self.show_hint(_NO_SELECTION if number is None else "Loading the patches…")
 
         def read() -> tuple[Review, pd.DataFrame]:
-            review = study.review(number)
+            review = study.review(number, reviewer=reviewer_name())
             return review, review.suggest(_SUGGESTED_AT_ONCE)
 
         if number is not None:
@@ -239,7 +250,10 @@ class ReviewDock(Dock):
             )
 
     def _on_similar(self, found: pd.DataFrame) -> None:
-        self._fill(found, "The first patch, then those most like it")
+        self._show_found(found, "The first patch, then those most like it")
+
+    def _show_found(self, found: pd.DataFrame, title: str) -> None:
+        self._fill(found, title)
         self.on_slide.follow_patch()
 
     def _judge(self, verdict: Verdict, label: str | None, for_all: bool) -> None:
@@ -259,7 +273,8 @@ class ReviewDock(Dock):
         question = f"Give the verdict “{label or verdict}” to all {len(positions):,} patches?"
         if unseen and not whole_cluster and not confirm(self, "Many patches", question):
             return
-        self.judging.judge(shown.iloc[positions], verdict, label, bulk=whole_cluster and len(positions) > 1)
+        bulk = whole_cluster and len(positions) > 1
+        self.judging.judge(shown.iloc[positions], verdict, label, bulk=bulk, settle=self._search == _DISPUTED)
 
     def _objection(self, patches: pd.DataFrame) -> str:
         """Why these cannot be judged now. A verdict is only for what the reviewer can see."""
@@ -303,6 +318,8 @@ class ReviewDock(Dock):
                 self._redraw()
                 return
             self.patches, relabelled, self._suggested = fresh
+            if self._search == _DISPUTED:
+                relabelled = relabelled.assign(opinions=shown["opinions"].to_numpy())
             self.gallery.relabel(relabelled, review.task)
             self.browser.show_patches(self.patches)
             self.on_slide.show_patches(self.patches, review.task)

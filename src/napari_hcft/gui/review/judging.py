@@ -46,12 +46,15 @@ class Judging(QWidget):
     def start(self, review: Review | None) -> None:
         self._review, self._done, self._undone = review, [], []
 
-    def judge(self, patches: pd.DataFrame, verdict: Verdict, label: str | None, *, bulk: bool) -> None:
+    def judge(
+        self, patches: pd.DataFrame, verdict: Verdict, label: str | None, *, bulk: bool, settle: bool
+    ) -> None:
         review, step = self._review, _Step(patches.iloc[0], patches.iloc[-1])
         assert review
 
         def save() -> None:
-            step.taken = review.judge(patches, verdict, label, bulk=bulk)
+            settled = review.settle(patches, verdict, label) if settle else 0
+            step.taken = settled or review.judge(patches, verdict, label, bulk=bulk)
 
         self._done.append(step)
         self._undone.clear()
@@ -63,6 +66,8 @@ class Judging(QWidget):
         tally = f"{judged:,} reviewed"
         if against:
             tally += f", ⚠ {against:,} against a label"
+        if disputed := (patches["source"] == "disputed").sum():
+            tally += f", {disputed:,} disputed"
         self.tally.setText(tally)
         self.undo_button.setEnabled(bool(self._done))
         self.redo_button.setEnabled(bool(self._undone))

@@ -64,6 +64,9 @@ def explanation(patch: Any, task: Task) -> str:
 def _verdict_in_words(patch: Any, task: Task) -> str:
     if patch.source == "outline":
         sentences = ["Labelled by an outline that the study learns from."]
+    elif patch.source == "disputed":
+        opinions = getattr(patch, "opinions", "Settle it under Share")
+        sentences = [f"Reviewers disagree, so it does not train. {opinions}."]
     else:
         sentences = [f"{_DEEDS[patch.verdict]} by {patch.reviewer}{_WAYS.get(patch.source, '')}."]
     if patch.model_label not in (-1, patch.label):
