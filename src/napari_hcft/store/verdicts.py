@@ -107,12 +107,13 @@ class VerdictLog:
         self._progress: dict[Path, _Progress] = {}
         self._ids: set[str] = set()
         self._actions: list[Action] = []
+        self._in_force: list[Action] = []
+        self._undone: dict[str, bool] = {}
 
     def in_force(self) -> list[Action]:
         """Everyone's verdicts that have not been undone, oldest first."""
         self._read_new_lines()
-        undone = {action.target: action.kind == "undo" for action in self._actions if action.target}
-        return [action for action in self._actions if not action.target and not undone.get(action.id)]
+        return list(self._in_force)
 
     def has(self, action_id: str) -> bool:
         """Whether the action has been recorded, even if it was undone since."""
@@ -165,6 +166,10 @@ class VerdictLog:
         self._actions += new
         if not in_order:
             self._actions.sort(key=lambda action: action.position)
+        if not in_order or any(action.target for action in new):  # Otherwise the earlier ones stand.
+            self._undone = {action.target: action.kind == "undo" for action in self._actions if action.target}
+            self._in_force, new = [], self._actions
+        self._in_force += [action for action in new if not action.target and not self._undone.get(action.id)]
 
 
 def _new_actions(path: Path, progress: _Progress) -> list[Action]:

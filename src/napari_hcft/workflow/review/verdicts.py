@@ -46,19 +46,27 @@ class Verdicts:
         self._marks: dict[str, dict[str, list[Mark]]] = {}
         """By action, then by slide."""
         self._void: dict[str, int] = {}
+        self._taken: list[Action] = []
         self._actions_of: dict[str, dict[str, Action]] = defaultdict(dict)
         self._placed: dict[str, tuple[list[Mark], int]] = {}
 
     def take(self, actions: Sequence[Action]) -> None:
         """From now on these are in force, and no others."""
-        in_force = {action.id: action for action in actions}
-        for undone in self._marks.keys() - in_force.keys():
+        before, now = self._taken, list(actions)
+        shared = min(len(before), len(now))
+        if before[:shared] != now[:shared]:  # After a key press, only the ends differ.
+            shared = 0
+        earlier = {action.id for action in before[shared:]}
+        in_force = {action.id: action for action in now[shared:]}
+        arrived = {new: self._marks_of(in_force[new]) for new in in_force.keys() - earlier}
+        self._taken = now
+        for undone in earlier - in_force.keys():
             del self._void[undone]
             for slide in self._marks.pop(undone):
                 del self._actions_of[slide][undone]
                 self._placed.pop(slide, None)
-        for new in in_force.keys() - self._marks.keys():
-            self._marks[new], self._void[new] = self._marks_of(in_force[new])
+        for new in arrived:
+            self._marks[new], self._void[new] = arrived[new]
             for slide in self._marks[new]:
                 self._actions_of[slide][new] = in_force[new]
                 self._placed.pop(slide, None)
