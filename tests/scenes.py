@@ -79,13 +79,13 @@ def square(x, y, side):
     return [(x, y), (x + side, y), (x + side, y + side), (x, y + side)]
 
 
-def make_cohort(folder, classes=("normal", "tumor"), scars=False):
+def make_cohort(folder, classes=("normal", "tumor"), scars=False, seed=0):
     """Per class, four training, two validation and two test slides of 6 x 6 patches.
 
     A slide's lesion is 3 x 3 patches. Every slide has two patches that mimic tumour.
     With `scars`, lesion slides also have four brown patches, which slide labels cannot tell from the lesion.
     """
-    rng, rows = np.random.default_rng(0), []
+    rng, rows = np.random.default_rng(seed), []
     (folder / "annotations").mkdir(parents=True)
     for index, split in enumerate(["train"] * 4 + ["val"] * 2 + ["test"] * 2):
         for label in classes:

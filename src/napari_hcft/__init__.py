@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from napari_hcft.workflow.snapshot import Snapshot as Snapshot
     from napari_hcft.workflow.status import Status as Status
     from napari_hcft.workflow.study import Study as Study
+    from napari_hcft.workflow.validation import Validation as Validation
+    from napari_hcft.workflow.validation import validate as validate
 
 # Imported on first use, so that the command and napari's plugin scan start at once.
 _NAMES_BY_MODULE = {
@@ -67,6 +69,7 @@ _NAMES_BY_MODULE = {
     "workflow.snapshot": ("Snapshot",),
     "workflow.status": ("Status",),
     "workflow.study": ("Study",),
+    "workflow.validation": ("Validation", "validate"),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

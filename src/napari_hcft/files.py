@@ -131,3 +131,10 @@ def unprotect_cell(cell: str) -> str:
 def file_name(text: str) -> str:
     """Users' text as one harmless file name on any system. Different texts get different names."""
     return _UNSAFE_IN_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def existing_folder(folder: PathLike | None) -> Path | None:
+    """As a whole path, if one is given."""
+    if folder and not Path(folder).is_dir():
+        raise HcftError(f"{folder}: no such folder.")
+    return Path(folder).resolve() if folder else None

@@ -129,7 +129,7 @@ class PatchSettings(Section):
 
 class EncoderSettings(Section):
     name: str = Field("resnet50", min_length=1)
-    """The network that turns a patch into features: a preset, a timm model, or a folder that holds one."""
+    """The network that turns a patch into features: a preset, a timm model or its folder, or a model file."""
     weights: str | None = None
     """A local weights file, to use instead of downloading."""
     precision: StudyPrecision = "auto"
@@ -138,6 +138,11 @@ class EncoderSettings(Section):
     """Set if another tool made the features: how many it made per patch."""
     imported_microns: float | None = Field(None, gt=0)
     """The side of that tool's patches in microns, if it is known. Features of another size are refused."""
+
+    @property
+    def weights_file(self) -> str | None:
+        """The one file that holds its weights, if the user gave one."""
+        return self.weights or (self.name if self.name.endswith(".safetensors") else None)
 
 
 class TrainingSettings(Section):

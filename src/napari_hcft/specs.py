@@ -1,11 +1,21 @@
 """How a model file describes its networks."""
 
 import re
+from hashlib import sha256
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from napari_hcft.settings import HeadName, PatchSettings, Section, Task
+
+SPEC_KEY = "napari-hcft"
+"""Under which our files describe themselves."""
+_MAX_CNN_SIDE = 224
+
+
+def slide_digest(content: str) -> str:
+    """Enough to know a slide's file again, and nothing that names it."""
+    return sha256(content.encode()).hexdigest()[:12]
 
 
 class EncoderSpec(Section):
@@ -37,6 +47,9 @@ class EncoderSpec(Section):
     def is_plain_resnet(self) -> bool:
         return bool(re.fullmatch(r"resnet\d+", self.architecture)) and not self.arguments
 
+    def input_side(self, patch_size: int) -> int:
+        return self.side or min(patch_size, _MAX_CNN_SIDE)
+
     @model_validator(mode="after")
     def _refuse_other_files(self) -> Self:
         for name in self.arguments:
@@ -59,6 +72,8 @@ class ModelSpec(Section):
     """Whether it puts the patch classifier's scores in context, and calls slides from that map too."""
     quick_rounds: int = Field(0, ge=0)
     """How many of the rounds up to this one left the encoder alone."""
+    learnt_from: tuple[str, ...] = ()
+    """The `slide_digest` of each training and validation slide."""
 
     @property
     def tunings(self) -> int:

@@ -18,8 +18,8 @@ app = typer.Typer(
 )
 for command in (
     *(setting_up.demo, setting_up.init, setting_up.update, working.run, working.status, working.evaluate),
-    *(working.report, working.compare, using.predict, using.extract, using.export, working.view),
-    *(reviewing.pack, reviewing.merge, reviewing.audit),
+    *(working.report, working.compare, using.validate, using.predict, using.extract, using.export),
+    *(working.view, reviewing.pack, reviewing.merge, reviewing.audit),
     checking.doctor,
 ):
     app.command()(command)

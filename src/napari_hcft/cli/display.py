@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,16 +15,19 @@ from rich.console import Console
 from rich.table import Table
 
 from napari_hcft.cohort.entries import Entry, Split
-from napari_hcft.errors import bulleted
+from napari_hcft.errors import bulleted, some_of
 from napari_hcft.settings import Task
 
 if TYPE_CHECKING:
     from napari_hcft.workflow.inference.prediction import Prediction
+    from napari_hcft.workflow.results.calls import GroupResult, SplitResult
     from napari_hcft.workflow.results.comparison import Comparison
-    from napari_hcft.workflow.results.evaluation import Evaluation
+    from napari_hcft.workflow.results.evaluation import Evaluation, Sites
     from napari_hcft.workflow.status import Status
     from napari_hcft.workflow.study import Study
+    from napari_hcft.workflow.validation import Validation
 
+_MOST_GROUPS = 15
 # In a file or a pipe, a table need not be squeezed into 80 columns.
 _console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 
@@ -142,27 +145,42 @@ def show_evaluation(evaluation: "Evaluation", *, intervals: bool = True) -> None
     for split in (Split.VAL, Split.TEST):
         for made in evaluation.rounds:
             if result := getattr(made, split):
-                slides = f"{result.slides} ({result.left_out} left out)" if result.left_out else result.slides
-                bounds = result.intervals.get("auc") if intervals else None
-                auc = f"{result.auc:.3f} ({bounds[0]:.2f}-{bounds[1]:.2f})" if bounds else result.auc
-                rows.append(
-                    [
-                        _round_name(made.round, made.quick, evaluation.best_round),
-                        split,
-                        slides,
-                        result.accuracy,
-                        auc,
-                        result.f1,
-                        result.patch_auc,
-                    ]
-                )
+                name = _round_name(made.round, made.quick, evaluation.best_round)
+                rows.append([name, split, *_figures(result, intervals=intervals)])
     _table(
         ["Round", "Split", "Slides", "Accuracy", "AUC (95%)" if intervals else "AUC", "F1", "Patch AUC"], rows
     )
+    if evaluation.groups:
+        _show_groups("", evaluation.groups)
+    _show_sites(evaluation.sites)
+    if evaluation.sites and evaluation.sites.confounded:
+        say("To measure that, compare with --folds 5 --by patient,site.")
     if intervals:
         for remark in _remarks(evaluation):
             say(remark)
     _show_outdated({made.round: made.outdated for made in evaluation.rounds})
+
+
+def _figures(result: "SplitResult", *, intervals: bool = True) -> list[object]:
+    slides = f"{result.slides} ({result.left_out} left out)" if result.left_out else result.slides
+    bounds = result.intervals.get("auc") if intervals else None
+    auc = f"{result.auc:.3f} ({bounds[0]:.2f}-{bounds[1]:.2f})" if bounds else result.auc
+    return [slides, result.accuracy, auc, result.f1, result.patch_auc]
+
+
+def _show_groups(heading: str, groups: Mapping[str, "GroupResult"]) -> None:
+    largest = sorted(groups.items(), key=lambda item: -sum(item[1].slides))
+    rows = [[name, " / ".join(map(str, g.slides)), g.accuracy, g.auc] for name, g in largest[:_MOST_GROUPS]]
+    _table([heading, "Slides by class", "Accuracy", "AUC"], rows)
+    if len(groups) > _MOST_GROUPS:
+        say(f"These are the largest {_MOST_GROUPS} of {len(groups)}. The JSON has them all.")
+
+
+def _show_sites(sites: "Sites | None") -> None:
+    if sites:
+        _show_groups(sites.column, sites.results)
+    if sites and sites.confounded:
+        say(sites.sentence)
 
 
 def _remarks(evaluation: "Evaluation") -> Iterator[str]:
@@ -191,17 +209,31 @@ def show_comparison(comparison: "Comparison") -> None:
 
 
 def print_evaluation_json(evaluation: "Evaluation") -> None:
-    def present(fields: list[tuple[str, object]]) -> dict[str, object]:
-        return {name: value for name, value in fields if value is not None or name == "auc"}
+    from napari_hcft.workflow.results.evaluation import as_json
 
-    say(json.dumps(asdict(evaluation, dict_factory=present), indent=2))
+    say(as_json(evaluation))
+
+
+def show_validation(validation: "Validation") -> None:
+    _table(["Slides", "Accuracy", "AUC (95%)", "F1", "Patch AUC"], [_figures(validation.result)])
+    _show_sites(validation.sites)
+    _show_unfamiliar(validation.unfamiliar)
 
 
 def show_predictions(predictions: Sequence["Prediction"]) -> None:
     _table(
         ["Slide", "Prediction", "Probability"],
-        ([p.slide, p.label, p.probability[p.label]] for p in predictions),
+        (
+            [p.slide, p.label + " (unfamiliar)" * bool(p.unfamiliar), p.probability[p.label]]
+            for p in predictions
+        ),
     )
+    _show_unfamiliar([prediction.slide for prediction in predictions if prediction.unfamiliar])
+
+
+def _show_unfamiliar(slides: list[str]) -> None:
+    if slides:
+        say(f"Unlike the slides that the model learnt from, so their calls mean little: {some_of(slides)}.")
 
 
 def show_demo(study: "Study") -> None:

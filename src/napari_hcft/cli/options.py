@@ -53,3 +53,10 @@ Masks = Annotated[Path | None, Option(metavar="DIR", help="Your own tissue masks
 SkipUnusable = Annotated[bool, Option("--skip-unusable", help="Go on without faulty rows and slides.")]
 Pseudonyms = Annotated[bool, Option("--pseudonyms", help="Replace the ids of slides and patients.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="This column's name, if it is an unusual one.")]
+ModelOrStudy = Annotated[
+    Path, Argument(metavar="MODEL_OR_STUDY", help="A model file, or a study for its best round.")
+]
+
+
+def named_columns(**headings: str | None) -> dict[str, str]:
+    return {role: heading for role, heading in headings.items() if heading}

@@ -31,6 +31,7 @@ from napari_hcft.cli.options import (
     StudyPath,
     TeachFrom,
     Weights,
+    named_columns,
 )
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.progress import Reporter
@@ -113,6 +114,7 @@ def init(
     label_column: Column = None,
     patient_column: Column = None,
     split_column: Column = None,
+    site_column: Column = None,
     skip_unusable: SkipUnusable = False,
 ) -> None:
     """Make a study from a folder of slides and a table of labels."""
@@ -143,7 +145,13 @@ def init(
                 "selection": {"method": method},
             },
             slide_mpp=slide_mpp,
-            columns=_columns(slide_column, label_column, patient_column, split_column),
+            columns=named_columns(
+                slide=slide_column,
+                label=label_column,
+                patient=patient_column,
+                split=split_column,
+                site=site_column,
+            ),
             skip_unusable=skip_unusable,
             progress=progress,
         )
@@ -164,6 +172,7 @@ def update(
     label_column: Column = None,
     patient_column: Column = None,
     split_column: Column = None,
+    site_column: Column = None,
     skip_unusable: SkipUnusable = False,
 ) -> None:
     """Add slides, correct labels, or point a study at moved folders."""
@@ -180,17 +189,17 @@ def update(
             complete_outlines=complete_outlines,
             masks=masks,
             slide_mpp=slide_mpp,
-            columns=_columns(slide_column, label_column, patient_column, split_column),
+            columns=named_columns(
+                slide=slide_column,
+                label=label_column,
+                patient=patient_column,
+                split=split_column,
+                site=site_column,
+            ),
             skip_unusable=skip_unusable,
             progress=progress,
         )
     _conclude(made)
-
-
-def _columns(*names: str | None) -> dict[str, str]:
-    return {
-        role: name for role, name in zip(("slide", "label", "patient", "split"), names, strict=True) if name
-    }
 
 
 def _taking_in() -> AbstractContextManager[Reporter]:

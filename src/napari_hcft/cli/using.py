@@ -3,36 +3,41 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from napari_hcft.cli import display
 from napari_hcft.cli.bars import progress_bars
 from napari_hcft.cli.options import (
     ENCODER,
     PATCHES,
+    Annotations,
+    Column,
     Device,
     Devices,
     Encoder,
+    ModelOrStudy,
     Mpp,
     Out,
     PatchSize,
     Pseudonyms,
+    SkipUnusable,
     SlideMpp,
     Slides,
     StudyPath,
     Weights,
+    named_columns,
 )
 from napari_hcft.cohort.entries import Split
+from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.settings import (
     Precision,
+    parse_choices,
 )
 from napari_hcft.workflow.review.filters import ExportFormat, PatchFilter, PatchSet
 
 
 def predict(
-    model: Annotated[
-        Path, Argument(metavar="MODEL_OR_STUDY", help="A model file, or a study for its best round.")
-    ],
+    model: ModelOrStudy,
     slides: Slides,
     out: Out,
     slide_mpp: SlideMpp = None,
@@ -47,6 +52,47 @@ def predict(
         )
     display.show_predictions(predictions)
     display.say(f"Wrote {out / 'predictions.csv'} and {out / 'lesions.csv'}")
+
+
+def validate(
+    model: ModelOrStudy,
+    slides: Annotated[Path, Option(metavar="DIR", help="The other cohort's slides, or its feature files.")],
+    labels: Annotated[Path, Option(metavar="TABLE", help="Its CSV, TSV or xlsx file of labels.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    annotations: Annotations = None,
+    groups: Annotated[
+        list[str] | None, Option("--group", help="The table's names for a class, as in tumor=IDC,ILC.")
+    ] = None,
+    slide_mpp: SlideMpp = None,
+    slide_column: Column = None,
+    label_column: Column = None,
+    patient_column: Column = None,
+    site_column: Column = None,
+    skip_unusable: SkipUnusable = False,
+    device: Device = "auto",
+) -> None:
+    """Score a finished model on another cohort."""
+    from napari_hcft.workflow import validation
+
+    columns = named_columns(slide=slide_column, label=label_column, patient=patient_column, site=site_column)
+    with progress_bars() as progress:
+        made = validation.validate(
+            model,
+            slides=slides,
+            labels=labels,
+            out=out,
+            annotations=annotations,
+            groups=parse_choices(groups or ()),
+            columns=columns,
+            slide_mpp=slide_mpp,
+            skip_unusable=skip_unusable,
+            device=device,
+            progress=progress,
+        )
+    display.show_validation(made)
+    display.say(f"Wrote {out / 'report.html'}, with results.json and predictions.csv")
+    if made.failures:
+        raise HcftError(bulleted("These slides could not be scored.", made.failures.values()))
 
 
 def extract(
@@ -85,7 +131,7 @@ def export(
     study: StudyPath,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     format: Annotated[
-        ExportFormat, Option(help="Images, their QuPath outlines, heatmaps, lesions, or a tool's features.")
+        ExportFormat, Option(help="Images, their QuPath outlines, maps, lesions, the encoder, or features.")
     ] = "patches",
     round: Annotated[int | None, Option(help="[default: the latest for patches, else the best]")] = None,
     sets: Annotated[
@@ -103,7 +149,7 @@ def export(
     pseudonyms: Pseudonyms = False,
     device: Devices = "auto",
 ) -> None:
-    """Export labelled patches, heatmaps, lesions or features. Filters can be repeated."""
+    """Export labelled patches, heatmaps, lesions, features or the encoder. Filters can be repeated."""
     from napari_hcft.workflow.study import Study
 
     only = PatchFilter(sets or (), classes or (), clusters or (), splits or (), reviewed_only)
@@ -111,7 +157,5 @@ def export(
         count = Study(study).export(
             out, format, round=round, only=only, pseudonyms=pseudonyms, device=device, progress=progress
         )
-    what = {"patches": "patches", "geojson": "patches", "heatmaps": "heatmaps", "lesions": "lesions"}.get(
-        format, "slides' features"
-    )
-    display.say(f"Wrote {count} {what} to {out}")
+    nouns = {"geojson": "patches"} | dict.fromkeys(("clam", "trident", "stamp"), "slides' features")
+    display.say(f"Wrote {count} {nouns.get(format, format)} to {out}")

@@ -71,6 +71,9 @@ def evaluate(
     all_rounds: Annotated[
         bool, Option("--all-rounds", help="Test every round, not just 0 and the best.")
     ] = False,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Give results for each value in this column of the table.")
+    ] = None,
     device: Devices = "auto",
     scheduler: Scheduler = None,
 ) -> None:
@@ -79,7 +82,7 @@ def evaluate(
 
     with progress_bars() as progress:
         evaluation = Study(study).evaluate(
-            all_rounds=all_rounds, device=device, scheduler=scheduler, progress=progress
+            all_rounds=all_rounds, by=by, device=device, scheduler=scheduler, progress=progress
         )
     (display.print_evaluation_json if json else display.show_evaluation)(evaluation)
     if evaluation.failures:
@@ -110,6 +113,9 @@ def compare(
     settings: Annotated[list[str] | None, Option("--set", help="As in selection.clusters=5,10.")] = None,
     seeds: Annotated[int, Option(help="How many seeds to run each with.")] = 1,
     folds: Annotated[int, Option(help="Cross-validate by patient, in place of the test split.")] = 0,
+    by: Annotated[
+        str, Option(help="What folds hold out whole: patient, site, or both, as in patient,site.")
+    ] = "",
     repeats: Annotated[int, Option(help="Draw the validation slides, or the folds, this many times.")] = 0,
     rounds: Annotated[int | None, Option(help="[default: from study.toml]")] = None,
     pick: Annotated[Literal["best", "last"], Option(help="Which of a run's rounds is tested.")] = "best",
@@ -129,6 +135,7 @@ def compare(
             settings=parse_choices(settings or ()),
             seeds=seeds,
             folds=folds,
+            by=listed(by),
             repeats=repeats,
             rounds=rounds,
             pick=pick,

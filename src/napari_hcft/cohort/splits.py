@@ -1,7 +1,7 @@
 """Dealing patients into training, validation and test, and checking the deal."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -61,13 +61,16 @@ def deal_folds(entries: Sequence[Entry], folds: int, seed: int) -> list[list[Ent
     shuffled = rng.permutation(sorted(patients)).tolist()
     in_turn = sorted(shuffled, key=lambda key: max(slide.label for slide in patients[key]))
     fold_of = {key: turn % folds for turn, key in enumerate(in_turn)}
+    return each_fold_held_out(entries, {e.id: fold_of[e.patient.casefold()] for e in entries}, folds, seed)
+
+
+def each_fold_held_out(
+    entries: Sequence[Entry], fold_of: Mapping[str, int], folds: int, seed: int
+) -> list[list[Entry]]:
+    """`fold_of` is by slide."""
     return [
         complete_splits(
-            [
-                replace(e, split=Split.TEST if fold_of[e.patient.casefold()] == fold else Split.TRAIN)
-                for e in entries
-            ],
-            seed,
+            [replace(e, split=Split.TEST if fold_of[e.id] == fold else Split.TRAIN) for e in entries], seed
         )
         for fold in range(folds)
     ]

@@ -107,14 +107,17 @@ def read_table(
     -------
     Table
     """
-    if unknown := {*(columns or ()), *(remembered or ())} - COLUMN_NAMES.keys():
-        raise HcftError(f"There is no '{min(unknown)}' column to name. There are: {', '.join(COLUMN_NAMES)}.")
+    columns, remembered = dict(columns or {}), dict(remembered or {})
+    site, _ = columns.pop("site", None), remembered.pop("site", None)  # It stays among the other columns.
+    if unknown := {*columns, *remembered} - COLUMN_NAMES.keys():
+        roles = ", ".join([*COLUMN_NAMES, "site"])
+        raise HcftError(f"There is no '{min(unknown)}' column to name. There are: {roles}.")
     names = dict(COLUMN_NAMES)
-    for role, heading in (remembered or {}).items():
+    for role, heading in remembered.items():
         names[role] = (plain(heading), *names[role])
-    for role, heading in (columns or {}).items():
+    for role, heading in columns.items():
         names[role] = (plain(heading),)
-    header, notes = _find_header(path, names, columns or {})
+    header, notes = _find_header(path, names, columns)
     body = header.body()
     _check_lines(path, header, body, ragged)
     if "split" not in header.places and (place := _find_split_column(path, header, body)) is not None:
@@ -126,13 +129,15 @@ def read_table(
     if not rows:
         raise HcftError(f"{path}: has a header but no slides.")
     if others:
-        notes.append(f"Columns that are kept in slides.csv, and not used: {some_of([*others.values()], 10)}.")
+        notes.append(f"Columns that are kept, to group results by: {some_of([*others.values()], 10)}.")
     unusual = {
         role: header.headings[place]
         for role, place in header.places.items()
         if names[role] != COLUMN_NAMES[role] or plain(header.headings[place]) not in names[role]
     }
-    return Table(rows, unusual, notes, header.by_patient)
+    if site and plain(site) not in map(plain, others.values()):
+        raise HcftError(f"{path}: has no column '{site}' for the site, apart from those with another role.")
+    return Table(rows, unusual | ({"site": site} if site else {}), notes, header.by_patient)
 
 
 def preview_table(path: Path, count: int = 3) -> Preview:

@@ -32,6 +32,13 @@ COLUMN_NAMES = {
     "features": ("features",),
 }
 
+# These stay among the table's other columns.
+SITE_NAMES = (
+    *("site", "siteid", "sitename", "tissuesourcesite", "tss", "hospital", "hospitalid", "institution"),
+    *("centre", "center", "centreid", "centerid", "medicalcentre", "medicalcenter", "dataprovider"),
+    *("lab", "laboratory", "scanner", "scannerid", "scannermodel"),
+)
+
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from napari_hcft.exchange.colours import NEUTRAL, label_colour
+from napari_hcft.metrics.diagnostic import calibration
 from napari_hcft.metrics.patches import FROC_RATES, PatchMetrics
 from napari_hcft.mining.projection import Projection
 from napari_hcft.progress import Epoch
@@ -63,6 +64,19 @@ def roc_curves(truth: np.ndarray, rounds: Mapping[str, np.ndarray], task: Task) 
                 axes.plot(false, true, color=colour, label=title)
             axes.set(title=task.classes[lesion], xlabel="1 − specificity", ylabel="Sensitivity", aspect=1)
             axes.legend(loc="lower right")
+    return picture.getvalue()
+
+
+def calibration_curves(truth: np.ndarray, probability: np.ndarray, task: Task) -> bytes:
+    """A point's area goes with its number of slides."""
+    with drawing(picture := BytesIO(), len(task.lesions), width=2.9) as panels:
+        for axes, lesion in zip(panels, task.lesions, strict=True):
+            said, found, counts = calibration(truth == lesion, probability[:, lesion]).T
+            colour = label_colour(task, lesion)
+            axes.plot([0, 1], [0, 1], color=NEUTRAL, linestyle=":")
+            axes.plot(said, found, color=colour)
+            axes.scatter(said, found, s=200 * counts / len(truth), color=colour)
+            axes.set(title=task.classes[lesion], xlabel="Probability", ylabel="Share of slides", aspect=1)
     return picture.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""Filling the report's page. All text is escaped, and all pictures are inside the file."""
+"""Filling a report's page. All text is escaped, and all pictures are inside the file."""
 
 from base64 import b64encode
 from io import BytesIO
@@ -11,7 +11,7 @@ from PIL import Image
 from napari_hcft.files import write_text
 
 
-def write_page(path: Path, **content: Any) -> None:
+def write_page(path: Path, template: str, **content: Any) -> None:
     environment = Environment(
         loader=PackageLoader("napari_hcft.exchange", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -19,7 +19,7 @@ def write_page(path: Path, **content: Any) -> None:
         "picture": _data_address,
         "figure": lambda value: "–" if value is None else f"{value:.3f}",
     }
-    write_text(path, environment.get_template("report.html").render(content))
+    write_text(path, environment.get_template(template).render(content))
 
 
 def _data_address(picture: bytes | Image.Image) -> str:

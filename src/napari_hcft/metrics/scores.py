@@ -30,6 +30,14 @@ class Scores:
     """Patches by classes: probabilities given each patch's neighbours and slide. It takes a readout."""
     head_probability: Floats | None = None
     """The head's own call, where `slide_probability` draws on `in_context` too."""
+    unfamiliarity: Floats | None = None
+    """One per patch. Over 1, a patch is unlike nearly all that the model learnt from."""
+    slide_unfamiliarity: Floats | None = None
+    """The same for the slide, as an array of one. Models from before 0.4.0 have neither."""
+
+    @property
+    def is_unfamiliar(self) -> bool | None:
+        return None if self.slide_unfamiliarity is None else bool(self.slide_unfamiliarity[0] > 1)
 
     @property
     def predicted(self) -> int:
@@ -44,9 +52,11 @@ class Scores:
 
     @property
     def of_head(self) -> "Scores":
-        """Only what the head says."""
+        """Without what the patch classifier and the readout say."""
         call = self.slide_probability if self.head_probability is None else self.head_probability
-        return Scores(call, self.log_attention, self.log_probability)
+        return replace(
+            self, slide_probability=call, patch_classifier=None, in_context=None, head_probability=None
+        )
 
     def with_readout(self, in_context: NDArray[np.floating], call: Floats) -> "Scores":
         """With a map in context, and a call that takes the place of the head's."""

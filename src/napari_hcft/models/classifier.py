@@ -13,6 +13,7 @@ from napari_hcft.mining.context import Context, neighbour_matrix
 from napari_hcft.mining.linear import Linear
 from napari_hcft.models.device import Device
 from napari_hcft.models.encoder import Encoder
+from napari_hcft.models.familiarity import Familiarity
 from napari_hcft.models.feature_pattern import AXES, FeaturePattern, principal_axes
 from napari_hcft.models.heads import HEADS
 from napari_hcft.settings import Task
@@ -64,6 +65,7 @@ class Classifier(nn.Module):
         )
         self.register_buffer("typical_features", torch.zeros(width))
         self.register_buffer("feature_axes", torch.zeros(AXES, width) if spec.encoder.imported_from else None)
+        self.familiarity = Familiarity(width)
         self.readout = StoredReadout(spec.task) if spec.has_readout else None
         self.eval()
 
@@ -84,7 +86,7 @@ class Classifier(nn.Module):
         changes["has_readout"] = has_readout
         following = Classifier(self.spec.model_copy(update=changes), self.encoder)
         following.head, following.typical_features = self.head, self.typical_features
-        following.feature_axes = self.feature_axes
+        following.feature_axes, following.familiarity = self.feature_axes, self.familiarity
         return following
 
     def set_patch_classifier(self, linear: Linear) -> None:
@@ -101,9 +103,9 @@ class Classifier(nn.Module):
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
-        if self.feature_axes is not None:
-            tensors.setdefault("feature_axes", self.feature_axes)  # Models from before 0.4.0 have none.
-        self.load_state_dict(tensors)
+        since_0_4 = ("feature_axes", "familiarity.")
+        blank = {name: tensor for name, tensor in self.state_dict().items() if name.startswith(since_0_4)}
+        self.load_state_dict(blank | tensors)
 
     def score(self, features: Floats, positions: np.ndarray, device: Device) -> Scores:
         """Of one slide. `positions` holds each patch's x and y, in patch sides."""
@@ -113,11 +115,14 @@ class Classifier(nn.Module):
         self.head.to(device.torch_device).eval()
         with torch.inference_mode():
             output = self.head(device.upload(self.head_input(features)))
+            of_patches, of_slide = self.familiarity(features)
             # In float32, sure patches would all tie at 1, and could not be ranked.
             return Scores(
                 output.slide_logits.softmax(0).cpu().numpy(),
                 output.log_attention.contiguous().cpu().numpy(),
                 output.patch_logits.cpu().double().log_softmax(1).float().numpy(),
+                unfamiliarity=of_patches,
+                slide_unfamiliarity=of_slide,
             )
 
     def with_maps(self, of_head: Scores, features: Floats, positions: np.ndarray) -> Scores:

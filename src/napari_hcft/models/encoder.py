@@ -17,8 +17,6 @@ from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
 from napari_hcft.specs import EncoderSpec
 
-_MAX_CNN_SIDE = 224
-
 
 class Encoder(nn.Module):
     mean: Tensor
@@ -54,13 +52,10 @@ class Encoder(nn.Module):
     def is_transformer(self) -> bool:
         return any("Attention" in type(module).__name__ for module in self.network.modules())
 
-    def input_side(self, patch_size: int) -> int:
-        return self.spec.side or min(patch_size, _MAX_CNN_SIDE)
-
     def images(self, patches: Tensor) -> Tensor:
         """Bytes in N x H x W x 3, as values from 0 to 1 in N x 3 x H x W, at the network's size."""
         images, margin = patches.permute(0, 3, 1, 2), self.spec.margin
-        side = self.input_side(images.shape[-1]) + 2 * margin
+        side = self.spec.input_side(images.shape[-1]) + 2 * margin
         if side != images.shape[-1]:
             # Only the CPU can resize bytes, and there it is several times faster.
             images = images if images.is_cpu else images.float()

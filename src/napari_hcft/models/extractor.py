@@ -71,7 +71,7 @@ class Extractor:
 
     def _started(self, patches: Pixels) -> Callable[[], Floats]:
         """Queue the work. The function returned waits for it, and until then keeps `patches` alive."""
-        size = min(self._batch_limit, self.device.batch_size(self._encoder.input_side(patches.shape[1])))
+        size = min(self._batch_limit, self.device.batch_size(self._encoder.spec.input_side(patches.shape[1])))
         path, plain, arrived = self.paths[0], self.paths[-1], None
         try:
             with torch.inference_mode(), self.device.reproducible():

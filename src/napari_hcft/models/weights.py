@@ -10,6 +10,7 @@ from pathlib import Path
 import huggingface_hub
 import timm
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from napari_hcft.errors import HcftError, did_you_mean
@@ -18,7 +19,7 @@ from napari_hcft.models.encoder import Encoder
 from napari_hcft.models.kernels.int8 import check_quantisable
 from napari_hcft.models.presets import PRESETS, Preset
 from napari_hcft.settings import EncoderSettings, validated
-from napari_hcft.specs import EncoderSpec
+from napari_hcft.specs import SPEC_KEY, EncoderSpec
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
 # Where training scripts, and our own model files, keep the encoder.
@@ -26,7 +27,7 @@ _PREFIXES = ("", "module.", "encoder.network.", "backbone.", "model.")
 
 
 def find_preset(settings: EncoderSettings) -> Preset:
-    """A preset, or one made from the `config.json` of a timm model in a folder or on the hub."""
+    """A preset, a model file's encoder, or a timm model in a folder or on the hub."""
     preset = _named(settings)
     if settings.precision != "int8":
         return preset
@@ -48,6 +49,8 @@ def _named(settings: EncoderSettings) -> Preset:
         )
     if name in PRESETS:
         return PRESETS[name]
+    if Path(name).is_file():
+        return Preset(_of_model_file(Path(name)))
     if (Path(name) / "config.json").is_file():
         return Preset(_described(Path(name) / "config.json"))
     repository = repository_of(name)
@@ -58,7 +61,7 @@ def repository_of(name: str) -> str:
     """Where on the hub to find an encoder that is no preset and no folder. This needs no network."""
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if Path(name).is_absolute():
-        raise HcftError(f"{name}: is not a folder with a timm model's config.json.")
+        raise HcftError(f"{name}: is no model file, and no folder with a timm model's config.json.")
     if "/" not in repository:
         if not timm.is_model(repository):
             raise HcftError(f"There is no encoder '{name}', here or in timm.{did_you_mean(name, PRESETS)}")
@@ -93,6 +96,8 @@ def _weights_file(preset: Preset, settings: EncoderSettings) -> Path | None:
         raise HcftError(
             f"Get {settings.name} from github.com/{preset.published_by}, and give it with --weights."
         )
+    if not preset.random and Path(settings.name).is_file():
+        return Path(settings.name)
     files = [Path(settings.name) / name for name in _FILES]
     return None if preset.random else next(filter(Path.exists, files), files[0])
 
@@ -119,6 +124,8 @@ def _from_hub(repository: str, files: Sequence[str], gated: bool = False) -> Pat
 def _described(path: Path) -> EncoderSpec:
     try:
         config = json.loads(path.read_bytes())
+        if SPEC_KEY in config:  # We exported it.
+            return validated(EncoderSpec, config[SPEC_KEY], path)
         inputs, arguments = config["pretrained_cfg"], config.get("model_args", {})
         values = {
             "architecture": config["architecture"],
@@ -130,6 +137,19 @@ def _described(path: Path) -> EncoderSpec:
         }
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise HcftError(f"{path}: does not describe a timm model ({error!r}).") from error
+    return validated(EncoderSpec, values, path)
+
+
+def _of_model_file(path: Path) -> EncoderSpec:
+    try:
+        with safe_open(path, "numpy") as file:
+            values = json.loads((file.metadata() or {})[SPEC_KEY])["encoder"] | {"int8": False}
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise HcftError(
+            f"{path}: is not a napari-hcft model file. Name its encoder, and give the file with --weights."
+        ) from error
+    if values.get("imported_from"):
+        raise HcftError(f"{path}: was made from imported features, so it has no encoder.")
     return validated(EncoderSpec, values, path)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_hcft.cohort.entries import Entry, parse_entry
+from napari_hcft.cohort.sites import headings_of
 from napari_hcft.cohort.splits import patients_in_two_splits
 from napari_hcft.cohort.table import STUDY_COLUMNS, Row, read_table
 from napari_hcft.errors import HcftError, bulleted
@@ -37,7 +38,7 @@ def read_entries(path: Path, task: Task) -> list[Entry]:
 
 
 def write_entries(path: Path, entries: Sequence[Entry], task: Task) -> None:
-    headings = list(dict.fromkeys(heading for entry in entries for heading, _ in entry.others))
+    headings = headings_of(entries)
     rows = []
     for entry in entries:
         label, others = task.classes[entry.label], dict(entry.others)

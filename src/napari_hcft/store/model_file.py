@@ -11,16 +11,14 @@ from safetensors.numpy import save
 from napari_hcft.errors import HcftError
 from napari_hcft.files import writing
 from napari_hcft.settings import validated
-from napari_hcft.specs import ModelSpec
+from napari_hcft.specs import SPEC_KEY, ModelSpec
 from napari_hcft.store.version import FORMAT, checked_format
-
-_METADATA_KEY = "napari-hcft"
 
 
 def write_model(path: Path, spec: ModelSpec, weights: dict[str, np.ndarray]) -> None:
     description = json.dumps({"format": FORMAT, **spec.model_dump()})
     with writing(path) as temporary:
-        temporary.write_bytes(save(weights, {_METADATA_KEY: description}))
+        temporary.write_bytes(save(weights, {SPEC_KEY: description}))
 
 
 def read_spec(path: Path) -> ModelSpec:
@@ -28,7 +26,7 @@ def read_spec(path: Path) -> ModelSpec:
         raise HcftError(f"{path}: no such model file.")
     try:
         with safe_open(path, "numpy") as file:
-            description = dict(json.loads((file.metadata() or {})[_METADATA_KEY]))
+            description = dict(json.loads((file.metadata() or {})[SPEC_KEY]))
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise HcftError(f"{path}: is not a napari-hcft model file, or is damaged.") from error
     checked_format(description.pop("format", None), path)

@@ -35,7 +35,7 @@ def time_stages(settings: Settings, bag_size: int, device: Device) -> StageTimes
     with device.seeded(0):
         classifier = Classifier(settings.model_spec(find_preset(settings.encoder).spec, round=1))
     encoder, size, rng = classifier.encoder, settings.patches.size, np.random.default_rng(0)
-    count = max(4, 2 * device.batch_size(encoder.input_side(size)))
+    count = max(4, 2 * device.batch_size(encoder.spec.input_side(size)))
     pixels = rng.integers(256, size=(count, size, size, 3), dtype=np.uint8)
     patches, one_patch = (
         LabelledPatches(pixels, np.arange(n), np.zeros(n, np.int64), np.zeros(n, np.intp)) for n in (count, 1)

@@ -50,7 +50,7 @@ def changed_settings(then: Settings, now: Settings, sections: Iterable[str]) -> 
 def weights_fingerprint(encoder: EncoderSettings) -> str | None:
     """None if the weights are downloaded, or their file is gone: only round 0 needs it."""
     folder = Path(encoder.name)
-    files = [Path(encoder.weights)] if encoder.weights else sorted(folder.glob("*model.*"))
+    files = [Path(encoder.weights_file)] if encoder.weights_file else sorted(folder.glob("*model.*"))
     with suppress(SlideError):
         return " ".join(map(fingerprint, files)) or None
     return None

@@ -282,6 +282,7 @@ class Study:
         self,
         *,
         all_rounds: bool = False,
+        by: str | None = None,
         device: str = "auto",
         scheduler: str | None = None,
         progress: Reporter = silent,
@@ -292,6 +293,8 @@ class Study:
         ----------
         all_rounds : bool
             Test the other rounds too.
+        by : str, optional
+            One of the label table's other columns, to give the best round's figures for each of its values.
 
         Returns
         -------
@@ -299,7 +302,7 @@ class Study:
             A slide that cannot be scored is counted in `left_out`, and named in `failures`.
         """
         with Machines.open(device, scheduler, self.path) as machines:
-            return evaluate(self._reread(), all_rounds, machines, progress)
+            return evaluate(self._reread(), all_rounds, by, machines, progress)
 
     def report(
         self,
@@ -344,6 +347,7 @@ class Study:
         settings: Mapping[str, Sequence[Any]] | None = None,
         seeds: int = 1,
         folds: int = 0,
+        by: str | Sequence[str] = (),
         repeats: int = 0,
         rounds: int | None = None,
         pick: Literal["best", "last"] = "best",
@@ -367,6 +371,8 @@ class Study:
             How many to run each combination with.
         folds : int
             Cross-validate over all patients, in place of the study's test split.
+        by : str or sequence of str
+            What each fold holds out whole: "patient", "site", or another column. Several are compared.
         repeats : int
             Draw the validation slides, or the folds, anew this many times.
         rounds : int, optional
@@ -380,7 +386,8 @@ class Study:
         """
         from napari_hcft.workflow.results.comparison import compare  # Loads pandas and matplotlib.
 
-        question = Question(heads, encoders, methods, settings or {}, seeds, folds, repeats, rounds, pick)
+        by = [by] if isinstance(by, str) else by
+        question = Question(heads, encoders, methods, settings or {}, seeds, folds, repeats, rounds, pick, by)
         with Machines.open(device, scheduler, self.path) as machines:
             return compare(self._reread(), question, Path(out) if out else None, machines, progress)
 
@@ -538,13 +545,13 @@ class Study:
         device: str = "auto",
         progress: Reporter = silent,
     ) -> int:
-        """Write patches, their outlines, heatmaps, lesions or features.
+        """Write patches, their outlines, heatmaps, lesions, features or the encoder.
 
         Parameters
         ----------
         out : str or Path
             A new or empty folder.
-        format : {"patches", "geojson", "heatmaps", "lesions", "clam", "trident", "stamp"}
+        format : {"patches", "geojson", "heatmaps", "lesions", "encoder", "clam", "trident", "stamp"}
         round : int, optional
             For patches and outlines, by default the latest that has selected any. Otherwise, the best.
         only : PatchFilter, optional

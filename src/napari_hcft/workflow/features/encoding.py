@@ -154,7 +154,7 @@ def extract(
     patch_size : int
         The side of a patch, in pixels.
     encoder : str
-        A preset, a timm model, or a folder that holds one.
+        A preset, a timm model or its folder, or a round's model file.
     weights : str or Path, optional
         A local weights file, to use instead of downloading.
     precision : {"auto", "float32", "int8"}

@@ -1,11 +1,9 @@
 """Using a trained model on new slides."""
 
-import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +11,9 @@ import numpy as np
 
 from napari_hcft.exchange.features import find_features
 from napari_hcft.execution.batch import Outcome, each_slide_in_threads, named_slides
-from napari_hcft.files import PathLike, write_csv, writing
+from napari_hcft.files import PathLike
 from napari_hcft.metrics.scores import Floats, Scores
 from napari_hcft.progress import Reporter, Stage, silent
-from napari_hcft.settings import Task
 from napari_hcft.slides import open_slide
 from napari_hcft.slides.grid import Grid
 from napari_hcft.store.bags import FeatureBlocks, ScoredSlide, write_scores
@@ -24,7 +21,7 @@ from napari_hcft.store.model_file import read_spec
 from napari_hcft.workflow.features.feeding import Feeder
 from napari_hcft.workflow.features.importing import check_same_encoder
 from napari_hcft.workflow.features.tiling import TiledSlide, corrected_mpp, tile_slides
-from napari_hcft.workflow.lesions import TABLE_COLUMNS, find_lesions, table_rows
+from napari_hcft.workflow.inference.tables import write_tables
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import finished_round, read_status, warn_if_outdated
 
@@ -49,6 +46,8 @@ class Prediction(ScoredSlide):
         The likeliest class.
     probability : dict
         Of each class, by name.
+    unfamiliar : bool or None
+        Whether the slide is unlike those that the model learnt from. None for a model from before 0.4.0.
     grid : Grid
         Its patches. `grid.raster(values)` lays one value per patch out as a picture.
     scores : Scores
@@ -59,6 +58,10 @@ class Prediction(ScoredSlide):
     label: str
     probability: dict[str, float]
 
+    @property
+    def unfamiliar(self) -> bool | None:
+        return self.scores.is_unfamiliar
+
 
 class Model:
     """A model file. Its description is read at once; torch and the weights are loaded on first use."""
@@ -67,11 +70,15 @@ class Model:
         self.path = path
         self.spec = read_spec(path)
         self._device = device
-        self._study = study
+        self.study = study
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.spec.task.classes
+
+    def on(self, cohort: State) -> "Model":
+        """The same model, for slides whose pixel sizes another table gives."""
+        return Model(self.path, self._device, study=cohort)
 
     @cached_property
     def _networks(self) -> tuple["Classifier", "Extractor"]:
@@ -109,7 +116,21 @@ class Model:
         -------
         list of Prediction
         """
-        corrections = _pixel_sizes_given(self._study) if self._study else {}
+        folder = None if out is None else Path(out)
+        outcome = self.predict_each(slides, folder, slide_mpp, progress)
+        if folder and outcome.results:
+            write_tables(folder, self.spec.task, outcome)
+        outcome.raise_failures()
+        return list(outcome.results.values())
+
+    def predict_each(
+        self,
+        slides: PathLike | Iterable[PathLike],
+        out: Path | None,
+        slide_mpp: float | None,
+        progress: Reporter,
+    ) -> Outcome[str, Prediction]:
+        corrections = _pixel_sizes_given(self.study) if self.study else {}
         patches, source = self.spec.patches, self.spec.encoder.imported_from
         if source:  # The model has no encoder, so it takes feature files in place of slides.
             files = named_slides(slides, find_features)
@@ -141,17 +162,14 @@ class Model:
                 check_same_encoder(slide.path, features, classifier.feature_pattern)
             scores = self._score(features, slide.grid)
             if out is not None:
-                write_scores(Path(out) / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))
+                write_scores(out / "scores" / f"{name}.h5", ScoredSlide(slide.grid, scores))
             probability = dict(zip(self.classes, scores.slide_probability.tolist(), strict=True))
             return Prediction(slide.grid, scores, name, self.classes[scores.predicted], probability)
 
         with closing(Feeder(extractor)) as feeder:
             outcome = feeder.each(tiled.results, predict_one, progress)
         outcome.fail(tiled.failures)
-        if out is not None and outcome.results:
-            _write_tables(Path(out), self.spec.task, outcome)
-        outcome.raise_failures()
-        return list(outcome.results.values())
+        return outcome
 
     def score_outwards(
         self, tiled: TiledSlide, centre: Point, on_piece: Callable[[ScoredSlide], Point | None]
@@ -187,30 +205,6 @@ def _pixel_sizes_given(study: State) -> dict[str, float]:
         for entry in study.entries.values()
         if entry.mpp and (content := study.content(entry.id))
     }
-
-
-def _write_tables(folder: Path, task: Task, outcome: Outcome[str, Prediction]) -> None:
-    """Earlier tables, of other slides or by another model, are kept under a number."""
-    made = outcome.results
-    header = ["slide_id", "prediction", *(f"probability_{name}" for name in task.classes), "patches", "error"]
-    calls = [[name, p.label, *p.probability.values(), len(p.grid), ""] for name, p in made.items()]
-    calls += [[name, *[""] * (len(header) - 2), str(error)] for name, error in outcome.failures.items()]
-    paths = (folder / "predictions.csv", folder / "lesions.csv")
-    earlier = {path: path.read_bytes() for path in paths if path.exists()}
-    lesions = list(table_rows({name: find_lesions(prediction, task) for name, prediction in made.items()}))
-    write_csv(paths[0], header, calls)
-    write_csv(paths[1], TABLE_COLUMNS, lesions)
-    if all(content == path.read_bytes() for path, content in earlier.items()):
-        return
-    number = next(n for n in count(1) if not any(_numbered(path, n).exists() for path in paths))
-    for path, content in earlier.items():
-        with writing(_numbered(path, number)) as temporary:
-            temporary.write_bytes(content)
-        logging.getLogger(__name__).warning("The earlier %s is now %s.", path.name, _numbered(path, number))
-
-
-def _numbered(path: Path, number: int) -> Path:
-    return path.with_stem(f"{path.stem}-{number}")
 
 
 def load_model(path: PathLike, *, device: str = "auto") -> Model:

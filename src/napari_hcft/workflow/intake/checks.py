@@ -31,7 +31,7 @@ from napari_hcft.workflow.intake.findings import Intake
 from napari_hcft.workflow.intake.leaks import check_leaks
 from napari_hcft.workflow.intake.matching import Files, name_key
 
-__all__ = ["Intake", "choose_task", "table_classes", "take_in"]
+__all__ = ["Intake", "check_rows", "choose_task", "table_classes", "take_in"]
 
 _FEWEST_SLIDES = 3
 
@@ -91,6 +91,24 @@ def take_in(
 
     A slide in `earlier`, which the study has already, stays as it was if its new row is unusable.
     """
+    check_rows(intake, rows, config, slide_mpp, report, earlier)
+    intake.entries = complete_splits(sorted(intake.entries, key=lambda e: e.id), config.settings.seed)
+    intake.blockers += reasons_not_to_train(intake.entries, intake.task)
+    intake.notes += _rare_classes(intake)
+    if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
+        intake.notes.append(f"Rows with no split join their patient's, or else training: {blank} of them.")
+    check_annotations(intake, config, report)
+
+
+def check_rows(
+    intake: Intake,
+    rows: Sequence[Row],
+    config: Config,
+    slide_mpp: float | None,
+    report: Reporter,
+    earlier: Mapping[str, Entry] | None = None,
+) -> None:
+    """The part of `take_in` that holds whether or not anything is to be trained."""
     earlier = earlier or {}
     slides = Files(config.slides, find_slides(config.slides)) if config.features and config.slides else None
 
@@ -116,17 +134,11 @@ def take_in(
         intake.imported = dict(files.values())
     intake.entries = list({**earlier, **{name: each.entry for name, each in checked.items()}}.values())
     check_leaks(intake, {name: (each.path, each.content) for name, each in checked.items()}, earlier)
-    intake.entries = complete_splits(sorted(intake.entries, key=lambda e: e.id), config.settings.seed)
-    intake.blockers += reasons_not_to_train(intake.entries, intake.task)
     if enlarged := [each.enlarged_from for each in checked.values() if each.enlarged_from]:
         intake.notes.append(
             f"At up to {max(enlarged):.3g} µm per pixel, {len(enlarged)} slide(s) have less detail than "
             f"the patches' {config.settings.patches.mpp:g}, and will be enlarged."
         )
-    intake.notes += _rare_classes(intake)
-    if any(row.split for row in rows) and (blank := sum(not row.split for row in rows)):
-        intake.notes.append(f"Rows with no split join their patient's, or else training: {blank} of them.")
-    check_annotations(intake, config, report)
 
 
 def _parse_rows(intake: Intake, rows: Sequence[Row]) -> list[Entry]:

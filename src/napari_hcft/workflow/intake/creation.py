@@ -10,7 +10,7 @@ from napari_hcft.cohort.split_files import read_splits
 from napari_hcft.cohort.table import Row, Table, read_table
 from napari_hcft.cohort.vocabulary import marks_no_label, marks_no_value
 from napari_hcft.errors import HcftError, bulleted, some_of
-from napari_hcft.files import PathLike
+from napari_hcft.files import PathLike, existing_folder
 from napari_hcft.models.presets import PRESETS
 from napari_hcft.progress import Reporter, silent
 from napari_hcft.settings import DatasetName, Recipe, TaskKind, merged, validated
@@ -20,6 +20,7 @@ from napari_hcft.store.folder import StudyFolder
 from napari_hcft.study_settings import RECIPES, Settings
 from napari_hcft.workflow.features.importing import common_settings
 from napari_hcft.workflow.intake.checks import choose_task, take_in
+from napari_hcft.workflow.intake.confounders import confounder_notes
 from napari_hcft.workflow.intake.datasets import DATASETS
 from napari_hcft.workflow.intake.findings import Intake
 from napari_hcft.workflow.intake.leaks import with_patients
@@ -54,6 +55,7 @@ class Draft:
         write_entries(folder.entries, intake.entries, intake.task)
         write_config(folder.config, self.config)
         prepare_tissue(state, progress)
+        intake.notes += confounder_notes(state)
 
 
 def check_vacant(path: Path) -> None:
@@ -95,7 +97,7 @@ def draft_study(
         raise HcftError(f"There is no recipe '{recipe}'. There are: {', '.join(RECIPES)}.")
     if not (slides or features):
         raise HcftError("Give a folder of slides with --slides, or of features with --features.")
-    folder, values = _whole(slides), RECIPES[recipe]
+    folder, values = existing_folder(slides), RECIPES[recipe]
     unannotated: tuple[str, ...] = ()
     if labels and not dataset:
         source, table = Path(labels), read_table(Path(labels), columns)
@@ -120,9 +122,9 @@ def draft_study(
     config = Config(
         chosen,
         folder,
-        _whole(features),
-        _whole(annotations),
-        teach_from=_whole(teach_from),
+        existing_folder(features),
+        existing_folder(annotations),
+        teach_from=existing_folder(teach_from),
         complete_outlines=complete_outlines,
         unannotated=unannotated,
         groups=groups or {},
@@ -136,7 +138,7 @@ def draft_study(
         values = merged(values, common_settings(intake.imported, chosen.patches))
         values["rounds"] = min(chosen.rounds, int(chosen.selection.method != "wsi-ft"))
         config = replace(config, settings=validated(Settings, values, config.features))
-    return Draft(source, config, intake, _whole(masks))
+    return Draft(source, config, intake, existing_folder(masks))
 
 
 def draft_update(
@@ -157,7 +159,7 @@ def draft_update(
     if features and not state.config.features:
         raise HcftError(f"{state.folder.path}: makes its own features. Start a new study from imported ones.")
     given = {"slides": slides, "features": features, "annotations": annotations, "teach_from": teach_from}
-    folders: dict[str, Any] = {name: _whole(folder) for name, folder in given.items() if folder}
+    folders: dict[str, Any] = {name: existing_folder(folder) for name, folder in given.items() if folder}
     config = replace(state.config, **folders)
     if complete_outlines is not None:
         config = replace(config, complete_outlines=complete_outlines)
@@ -178,13 +180,7 @@ def draft_update(
         )
     take_in(intake, rows, config, slide_mpp, progress, earlier)
     source = Path(labels) if labels else state.folder.entries
-    return Draft(source, config, intake, _whole(masks), replaces=True)
-
-
-def _whole(folder: PathLike | None) -> Path | None:
-    if folder and not Path(folder).is_dir():
-        raise HcftError(f"{folder}: no such folder.")
-    return Path(folder).resolve() if folder else None
+    return Draft(source, config, intake, existing_folder(masks), replaces=True)
 
 
 def _with_splits(table: Table, splits: Path) -> Table:
@@ -216,7 +212,7 @@ def _located(encoder: Mapping[str, Any]) -> dict[str, Any]:
         if not Path(weights).is_file():
             raise HcftError(f"{weights}: no such weights file.")
         located["weights"] = str(Path(weights).resolve())
-    if (name := encoder.get("name")) and (Path(name) / "config.json").is_file():
+    if (name := encoder.get("name")) and (Path(name).is_file() or Path(name, "config.json").is_file()):
         located["name"] = str(Path(name).resolve())
     elif name and name not in PRESETS:
         from napari_hcft.models.weights import repository_of  # Loads torch.

@@ -11,7 +11,7 @@ import pandas as pd
 from napari_hcft.cohort.entries import Split
 from napari_hcft.exchange.patches import label_names
 from napari_hcft.files import write_text
-from napari_hcft.workflow.results.evaluation import _expected_purity
+from napari_hcft.workflow.results.evaluation import expected_purity
 from napari_hcft.workflow.review.review import Review
 from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.state import State
@@ -33,7 +33,7 @@ def write_data_card(path: Path, state: State, review: Review, written: pd.DataFr
     assert plan
     settings, task = plan.settings, review.task
     selected = current_selection(state, folder, plan).patches
-    expected = _expected_purity(selected[selected["split"] == Split.TRAIN], task)
+    expected = expected_purity(selected[selected["split"] == Split.TRAIN], task)
     audit = review.audit()
     sections = {
         "Contents": [

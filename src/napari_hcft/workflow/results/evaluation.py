@@ -1,25 +1,22 @@
 """Scoring rounds against slide labels and, where there are annotations, against patch truth."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_hcft.cohort.entries import Split
+from napari_hcft.cohort.sites import Confounding, column_named, confounding, site_column
 from napari_hcft.execution.machines import Machines
-from napari_hcft.metrics.classification import confusion, slide_metrics
-from napari_hcft.metrics.intervals import Interval, intervals
-from napari_hcft.metrics.patches import AnnotatedMap, PatchMetrics, patch_metrics
-from napari_hcft.metrics.scores import Heatmap
+from napari_hcft.metrics.intervals import intervals
 from napari_hcft.mining.doubt import purity_from_doubt
 from napari_hcft.progress import Reporter
 from napari_hcft.settings import Task
 from napari_hcft.slides.annotations import patch_truth
-from napari_hcft.slides.lesions import number_lesions
 from napari_hcft.store.rounds import Step
-from napari_hcft.store.scores import RoundScores
 from napari_hcft.workflow.best_round import truth_for
+from napari_hcft.workflow.results.calls import Calls, GroupResult, SplitResult, map_results
 from napari_hcft.workflow.results.truth import Truth
 from napari_hcft.workflow.rounds.rescoring import complete_scores, score_tests, scoring_lock
 from napari_hcft.workflow.state import State
@@ -27,37 +24,6 @@ from napari_hcft.workflow.status import RoundStatus, Status, finished_round, rea
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_FEW_SLIDES = 10
-
-
-@dataclass(frozen=True)
-class SplitResult:
-    slides: int
-    accuracy: float
-    auc: float | None
-    f1: float
-    loss: float
-    left_out: int
-    """Slides of the split that failed, or whose patient the round learnt from."""
-    confusion: list[list[int]]
-    intervals: dict[str, Interval]
-    gain_over_round_0: dict[str, Interval] | None
-    """Paired intervals, on the slides that both rounds scored."""
-    patch_auc: float | None
-    """Of the default heatmap, unsmoothed and pooled over slides. None without annotations."""
-    patches: dict[str, PatchMetrics] | None
-    """By heatmap, the default first."""
-
-    @property
-    def rarest(self) -> int:
-        """How many of the slides are of the class that has the fewest."""
-        return min(map(sum, self.confusion))
-
-    @property
-    def few(self) -> bool:
-        """Whether a class has too few slides for a bootstrap, whose intervals are then too narrow."""
-        return self.rarest < _FEW_SLIDES
 
 
 @dataclass(frozen=True)
@@ -86,6 +52,13 @@ class RoundResult:
 
 
 @dataclass(frozen=True)
+class Sites(Confounding):
+    """Whether the sites give the labels away, and the figures of each site's held-out slides."""
+
+    results: dict[str, GroupResult]
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Every round's results."""
 
@@ -93,16 +66,22 @@ class Evaluation:
     rounds: list[RoundResult]
     failures: dict[str, str]
     """The validation and test slides that could not be scored, with the cause."""
+    sites: Sites | None = None
+    """If the table has a site column. The figures are the best round's, on the test slides."""
+    groups: dict[str, GroupResult] | None = None
+    """The same figures, by the column that was asked for."""
 
 
-def evaluate(state: State, all_rounds: bool, machines: Machines, report: Reporter) -> Evaluation:
+def evaluate(
+    state: State, all_rounds: bool, by: str | None, machines: Machines, report: Reporter
+) -> Evaluation:
     """Slides that are new, have changed or have lost their scores are scored first."""
 
     def tested(status: Status) -> set[int]:
         best = finished_round(state, status, None).round
         return {made.round for made in status.rounds} if all_rounds else {0, best}
 
-    status = read_status(state)
+    status, column = read_status(state), by and column_named(by, state.entries.values())
     finished_round(state, status, None)
     with scoring_lock(state) as may_score:
         if may_score:
@@ -122,53 +101,49 @@ def evaluate(state: State, all_rounds: bool, machines: Machines, report: Reporte
         for made in status.rounds
     ]
     held_out = {n: cause for n, cause in state.failures().items() if state.entries[n].split != Split.TRAIN}
-    return Evaluation(finished_round(state, status, None).round, results, held_out)
+    best = finished_round(state, status, None)
+    calls = held_out_calls(state, best, Split.TEST if results[best.round].test else Split.VAL)
+    groups = calls.by(column) if column else None
+    return Evaluation(best.round, results, held_out, site_results(state, calls), groups)
+
+
+def held_out_calls(state: State, made: RoundStatus, split: Split) -> Calls:
+    entries = state.in_learning_order(state.unseen(made.record, split))
+    labels = truth_for(state, made.record.plan.settings.task, entries)
+    return Calls.of(entries, labels, state.scores(made.round).probability)
 
 
 def split_result(state: State, made: RoundStatus, split: Split, truth: Truth) -> SplitResult | None:
-    task, scores, first = made.record.plan.settings.task, state.scores(made.round), state.scores(0)
-    labels = truth_for(state, task, state.in_learning_order(state.unseen(made.record, split)))
-    if not (names := [name for name in labels if scores.probability(name)]):
+    calls, task = held_out_calls(state, made, split), made.record.plan.settings.task
+    if not calls.entries:
         return None
-    classes = np.array([labels[name] for name in names])
-    # Numbered as they come, so that the bootstrap does not depend on what patients are called.
-    numbers: dict[str, int] = {}
-    patients = np.array(
-        [numbers.setdefault(state.entries[n].patient.casefold(), len(numbers)) for n in names]
-    )
-    probability, gain = np.array([scores.probability(name) for name in names]), None
-    if made.round and (paired := np.array([first.probability(name) is not None for name in names])).any():
-        baseline = np.array([first.probability(name) for name in names if first.probability(name)])
-        gain = intervals(classes[paired], probability[paired], patients[paired].tolist(), baseline)
-    annotated = [name for name in names if task == state.settings.task and truth.outlines(name) is not None]
-    maps = _annotated_maps(scores, annotated, truth)
-    patches = {kind: patch_metrics(each, task) for kind, each in maps.items()}
-    return SplitResult(
-        **vars(slide_metrics(classes, probability)),
-        left_out=len(state.in_splits(split)) - len(names),
-        confusion=confusion(classes, probability.argmax(axis=1), len(task.classes)).tolist(),
-        intervals=intervals(classes, probability, patients.tolist()),
-        gain_over_round_0=gain,
-        patch_auc=next(iter(patches.values())).auc if patches else None,
-        patches=patches or None,
-    )
+    first, gain = state.scores(0), None
+    baseline = [first.probability(entry.id) for entry in calls.entries]
+    if made.round and (paired := np.array([call is not None for call in baseline])).any():
+        before = np.array([call for call in baseline if call])
+        gain = intervals(
+            calls.labels[paired], calls.probability[paired], calls.patients[paired].tolist(), before
+        )
+    slides = [entry.id for entry in calls.entries if task == state.settings.task]
+    patches = map_results(slides, state.scores(made.round).read, truth, task)
+    return calls.result(len(state.in_splits(split)), patches, gain)
 
 
-def _annotated_maps(
-    stored: RoundScores, slides: Sequence[str], truth: Truth
-) -> dict[str, list[AnnotatedMap]]:
-    maps: dict[str, list[AnnotatedMap]] = {}
-    for slide in slides:
-        if not (scored := stored.read(slide)):
-            continue
-        outlines = truth.outlines(slide) or {}
-        known = patch_truth(scored.grid, outlines), *number_lesions(scored.grid, outlines)
-        classes = range(len(scored.scores.slide_probability))
-        for kind in scored.scores.heatmaps:
-            if kind != Heatmap.ATTENTION:  # It is relative to its slide, so it cannot be pooled.
-                scores = np.stack([scored.scores.heatmap(shown, kind) for shown in classes], axis=1)
-                maps.setdefault(kind.value, []).append(AnnotatedMap(scores, *known))
-    return maps
+def site_results(state: State, calls: Calls) -> Sites | None:
+    entries = list(state.entries.values())
+    if not (column := site_column(entries, state.config.columns.get("site"))):
+        return None
+    return Sites(**vars(confounding(column, entries)), results=calls.by(column))
+
+
+def as_json(results: Any) -> str:
+    """Without what is not known, though an AUC is always there. A validation's `result` is at the top."""
+
+    def present(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in fields if value is not None or name == "auc"}
+
+    values = asdict(results, dict_factory=present)
+    return json.dumps(values.pop("result", {}) | values, indent=2)
 
 
 def pseudo_labels(state: State, made: RoundStatus, truth: Truth) -> PseudoLabels | None:
@@ -199,14 +174,14 @@ def pseudo_labels(state: State, made: RoundStatus, truth: Truth) -> PseudoLabels
     found = sum(positives)
     return PseudoLabels(
         len(positives) if lesion_patches else int(selected["label"].isin(task.lesions).sum()),
-        _expected_purity(selected, task),
+        expected_purity(selected, task),
         share(found, len(positives)),
         share(found, lesion_patches),
         share(sum(confident), len(confident)),
     )
 
 
-def _expected_purity(selected: "pd.DataFrame", task: Task) -> float:
+def expected_purity(selected: "pd.DataFrame", task: Task) -> float:
     positive = selected["label"].isin(task.lesions).to_numpy()
     if not positive.any():
         return 0

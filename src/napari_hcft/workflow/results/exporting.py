@@ -1,4 +1,4 @@
-"""Exporting a study's patches, heatmaps, lesions and features. An export appears whole, or not at all.
+"""Exporting a study's patches, maps, lesions, features and encoder. An export appears whole, or not at all.
 
 Slides are written in the order of their exported names, so that files' times give away no other order.
 """
@@ -20,6 +20,7 @@ from napari_hcft.exchange.geojson import Shape, write_geojson
 from napari_hcft.exchange.heatmaps import heatmap_picture, write_scaled_tiff
 from napari_hcft.exchange.patches import patch_shapes, write_images, write_manifest
 from napari_hcft.exchange.png import write_png
+from napari_hcft.exchange.timm_folder import write_encoder
 from napari_hcft.execution.batch import each_slide, each_slide_in_threads
 from napari_hcft.execution.machines import Machines
 from napari_hcft.files import file_name, write_csv, writing_folder
@@ -69,6 +70,10 @@ class Export:
             return self._images(review) if format == "patches" else self._outlines(review)
         made = finished_round(self.state, status, round)
         warn_if_outdated(status, made.round)
+        if format == "encoder":
+            with writing_folder(self.out) as folder:
+                write_encoder(folder, self.state.folder.round(made.round).model)
+            return 1
         with Machines.open(self.device) as machines:
             if format == "heatmaps":
                 return self._heatmaps(made, machines)

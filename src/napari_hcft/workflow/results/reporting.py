@@ -1,31 +1,33 @@
-"""Gathering what a study's report shows."""
+"""Gathering what a study's report shows, or a validation's."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from napari_hcft.cohort.entries import Split
-from napari_hcft.errors import HcftError, SlideError
+from napari_hcft.cohort.entries import Entry, Split, by_patient
+from napari_hcft.errors import HcftError, some_of
 from napari_hcft.exchange import figures
-from napari_hcft.exchange.colours import heat_colours, label_colour
-from napari_hcft.exchange.heatmaps import heatmap_picture
+from napari_hcft.exchange.colours import label_colour
 from napari_hcft.exchange.report import write_page
-from napari_hcft.metrics.scores import Heatmap
-from napari_hcft.settings import Section
-from napari_hcft.store.rounds import Plan, Record, RoundFolder, Step
-from napari_hcft.store.scores import RoundScores
-from napari_hcft.workflow.best_round import truth_for
-from napari_hcft.workflow.results.evaluation import Evaluation
+from napari_hcft.specs import ModelSpec
+from napari_hcft.store.rounds import Plan, RoundFolder, Step
+from napari_hcft.workflow.results.call_sections import ScoresOf, call_sections
+from napari_hcft.workflow.results.calls import Calls
+from napari_hcft.workflow.results.evaluation import Evaluation, held_out_calls
+from napari_hcft.workflow.results.methods_text import methods_paragraph, methods_table
 from napari_hcft.workflow.results.names import Names
 from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import RoundStatus, Status
 
+if TYPE_CHECKING:
+    from napari_hcft.workflow.validation import Validation
+
 _TITLE_END = b"HC-FT report</title>"
-_MISTAKES, _MISTAKE_SIDE = 6, 640
 _TYPICAL_ACROSS, _TYPICAL_SIDE = 3, 96
 
 
@@ -49,17 +51,19 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
     split = Split.TEST if evaluation.rounds[best.round].test else Split.VAL
     shown = [evaluation.rounds[number] for number in sorted({0, best.round})]
     results = {made.round: getattr(made, split) for made in shown if getattr(made, split)}
-    predictions = {number: state.scores(number) for number in results}
-    labels = truth_for(state, task, state.unseen(best.record, split))
-    names = [name for name in labels if all(scored.probability(name) for scored in predictions.values())]
-    if not (names and best.round in results):
+    if best.round not in results:
         raise HcftError(
             f"{state.folder.path}: has no held-out slide left to report on. Run it with --redo-from 0."
         )
-    truth = np.array([labels[name] for name in names])
-    probabilities = {
-        f"Round {n}": np.array([scored.probability(name) for name in names])
-        for n, scored in predictions.items()
+    calls, first = held_out_calls(state, best, split), state.scores(0)
+    frozen = [first.probability(entry.id) for entry in calls.entries]
+    curves = {"Round 0": frozen} if all(frozen) else {}
+    curves[f"Round {best.round}"] = calls.probability.tolist()
+    figures_of = evaluation.rounds[best.round]
+    used = {
+        Split.TRAIN: sum(slide.split == Split.TRAIN for slide in best.record.plan.slides.values()),
+        Split.VAL: figures_of.val.slides if figures_of.val else 0,
+        Split.TEST: figures_of.test.slides if figures_of.test else 0,
     }
     heatmaps = {
         f"Round {n}, {kind}": metrics
@@ -73,50 +77,52 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
     ]
     write_page(
         path,
+        "report.html",
         name="Study" if aliases.hidden else state.folder.path.name,
-        task=task,
-        counts=", ".join(f"{len(state.in_splits(each))} {each}" for each in Split) + " slides",
+        hidden=aliases.hidden,
         warnings=outdated
         + [f"The slide {aliases.slides[name]} could not be used." for name in status.failures],
+        cohort=[_cohort_row(state, each, state.in_splits(each), used[each]) for each in Split],
         evaluation=evaluation,
+        sites=evaluation.sites,
         shown=results[best.round],
         shown_split="test" if split == Split.TEST else "validation",
-        roc=figures.roc_curves(truth, probabilities, task),
-        heatmaps=heatmaps,
-        froc=any(metrics.froc for metrics in heatmaps.values()) and figures.froc_curves(heatmaps),
-        mistakes=_mistakes(
-            state, aliases, predictions[best.round], names, truth, probabilities[f"Round {best.round}"]
-        ),
+        roc=figures.roc_curves(calls.labels, {title: np.array(each) for title, each in curves.items()}, task),
         rounds=[_round(state, made) for made in status.rounds],
-        methods=_methods(best.record),
+        prose=methods_paragraph([made.record for made in status.rounds[: best.round + 1]]),
+        methods=methods_table(best.record),
+        **call_sections(state, aliases, calls, state.scores(best.round).read, heatmaps),
     )
 
 
-def _mistakes(
-    state: State,
-    aliases: Names,
-    scores: RoundScores,
-    names: list[str],
-    truth: np.ndarray,
-    probability: np.ndarray,
-) -> list[tuple[str, Image.Image | None]]:
-    task, predicted, worst = state.settings.task, probability.argmax(axis=1), []
-    for index in [i for i in np.argsort(-probability.max(axis=1)) if predicted[i] != truth[i]][:_MISTAKES]:
-        name, picture = names[index], None
-        shown = predicted[index] if predicted[index] in task.lesions else truth[index]
-        if not (scored := scores.read(name)):
-            continue
-        with suppress(SlideError), state.open_slide(name) as slide:
-            colours = heat_colours(task, shown, Heatmap.PROBABILITY)
-            title = f"Probability of {task.classes[shown]}"
-            picture = heatmap_picture(
-                slide, scored.grid, scored.scores.heatmap(shown), colours, title, _MISTAKE_SIDE
-            )
-        said = f"{task.classes[predicted[index]]} ({probability[index].max():.0%})"
-        worst.append(
-            (f"{aliases.slides[name]}: labelled {task.classes[truth[index]]}, predicted {said}", picture)
+def write_validation_report(
+    path: Path, cohort: State, spec: ModelSpec, calls: Calls, scores_of: ScoresOf, validation: "Validation"
+) -> None:
+    warnings = list(validation.failures.values())
+    if strange := validation.unfamiliar:
+        warnings.append(
+            f"{len(strange)} slide(s) are unlike those that the model learnt from: {some_of(strange)}."
         )
-    return worst
+    write_page(
+        path,
+        "validation.html",
+        name="External validation",
+        hidden=False,
+        spec=spec,
+        warnings=warnings,
+        notes=validation.notes,
+        cohort=[_cohort_row(cohort, "external", list(cohort.entries.values()), len(calls.entries))],
+        sites=validation.sites,
+        shown=validation.result,
+        shown_split="external",
+        roc=figures.roc_curves(calls.labels, {f"Round {spec.round}": calls.probability}, spec.task),
+        **call_sections(cohort, Names.of(cohort, False), calls, scores_of, validation.result.patches or {}),
+    )
+
+
+def _cohort_row(state: State, title: str, entries: Sequence[Entry], used: int) -> tuple[object, ...]:
+    counts = np.bincount([entry.label for entry in entries], minlength=len(state.settings.task.classes))
+    return title, len(by_patient(entries)), counts.tolist(), used
 
 
 def _round(state: State, made: RoundStatus) -> dict[str, Any]:
@@ -158,32 +164,3 @@ def _clusters(state: State, folder: RoundFolder, plan: Plan) -> list[tuple[str, 
         caption = f"#{cluster + 1}: {count} of {len(members)} {task.label_name(label)}"
         cards.append((label_colour(task, label), caption, sheet))
     return cards
-
-
-def _methods(record: Record) -> dict[str, str]:
-    """Folders on this machine are not the reader's business, so only files' own names are given."""
-
-    def described(section: Section) -> str:
-        values = {
-            name: Path(value).name if name in ("name", "weights") and value else value
-            for name, value in section
-        }
-        unused = () if values.get("auxiliary") == "cdne" else ("cdne_",)
-        return ", ".join(
-            f"{name} = {' / '.join(value) if isinstance(value, tuple) else value}"
-            for name, value in values.items()
-            if value is not None and not name.startswith(unused)
-        )
-
-    settings = record.plan.settings
-    sections = {name.capitalize(): described(value) for name, value in settings if isinstance(value, Section)}
-    if settings.encoder.imported_width:
-        sections["Patches"] = "As in the imported feature files"
-    versions = ", ".join(f"{package} {version}" for package, version in record.versions.items())
-    return sections | {
-        "Recipe": settings.recipe,
-        "Seed": str(settings.seed),
-        "Device": record.device,
-        "Versions": versions,
-        "Finished": f"{record.finished:%Y-%m-%d}",
-    }

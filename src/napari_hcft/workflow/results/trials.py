@@ -6,7 +6,8 @@ from itertools import product
 from typing import Any, Literal
 
 from napari_hcft.cohort.entries import Entry, Split
-from napari_hcft.cohort.splits import complete_splits, deal_folds, reasons_not_to_train
+from napari_hcft.cohort.sites import column_named, site_column, site_folds, values_in
+from napari_hcft.cohort.splits import complete_splits, deal_folds, each_fold_held_out, reasons_not_to_train
 from napari_hcft.errors import HcftError, bulleted
 from napari_hcft.settings import merged
 from napari_hcft.study_settings import Settings
@@ -15,6 +16,7 @@ from napari_hcft.workflow.state import State
 
 MAX_RUNS = 5000
 FROZEN = "frozen"
+BY_PATIENT = "patient"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Question:
     repeats: int
     rounds: int | None
     pick: Literal["best", "last"]
+    by: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,16 @@ def plan_trials(state: State, question: Question) -> list[Trial]:
         raise HcftError(
             "Methods, and selection and tuning settings, differ only from round 1 on. Give --rounds."
         )
-    count = question.seeds * max(1, question.folds) * max(1, question.repeats)
+    if question.by and not question.folds:
+        raise HcftError("Only folds can be drawn by site. Give their number too, as in --folds 5.")
+    count = question.seeds * max(1, question.folds) * max(1, question.repeats) * max(1, len(question.by))
     for values in axes.values():
         count *= len(values)
     if count > MAX_RUNS:
         raise HcftError(f"This comparison would take {count:,} runs; the limit is {MAX_RUNS:,}.")
-    splits, trials = list(_splits(state, question)), []
-    for values in product(*axes.values()):
+    splits_by = {by: list(_splits(state, question, by)) for by in question.by or [BY_PATIENT]}
+    trials = []
+    for (by, splits), values in product(splits_by.items(), product(*axes.values())):
         variant = dict(zip(axes, values, strict=True))
         changed: dict[str, Any] = {} if question.rounds is None else {"rounds": question.rounds}
         for axis, value in variant.items():
@@ -78,7 +84,8 @@ def plan_trials(state: State, question: Question) -> list[Trial]:
             settings = state.settings.changed(changed | {"seed": seed}, "The comparison")
             trials.append(
                 Trial(
-                    {axis: str(value) for axis, value in variant.items()},
+                    {axis: str(value) for axis, value in variant.items()}
+                    | ({"by": by} if question.by else {}),
                     replicate | {"seed": seed},
                     settings,
                     entries,
@@ -110,26 +117,24 @@ def _encoder(state: State, name: str) -> dict[str, Any]:
 
 def _refuse_leaks(state: State, settings: Settings, splits: Sequence[tuple[object, list[Entry]]]) -> None:
     """However the weights were named, they must not have been tuned on the patients that score them."""
-    if not (record := round_that_tuned(state, settings.encoder.weights)):
+    if not (record := round_that_tuned(state, settings.encoder.weights_file)):
         return
     for _, entries in splits:
         run = replace(state, entries={entry.id: entry for entry in entries})
         if any(run.unseen(record, split) != run.in_splits(split) for split in (Split.VAL, Split.TEST)):
             raise HcftError(
-                f"{settings.encoder.weights}: this encoder has learnt from patients that these runs would "
-                "be scored on."
+                f"{settings.encoder.weights_file}: this encoder has learnt from patients that these runs "
+                "would be scored on."
             )
 
 
-def _splits(state: State, question: Question) -> Iterator[tuple[dict[str, int], list[Entry]]]:
+def _splits(state: State, question: Question, by: str) -> Iterator[tuple[dict[str, int], list[Entry]]]:
     entries = list(state.entries.values())
     for repeat in range(max(1, question.repeats)):
         seed, named = state.settings.seed + repeat, {"repeat": repeat} if question.repeats else {}
         if question.folds:
-            dealt = [
-                (named | {"fold": fold}, one)
-                for fold, one in enumerate(deal_folds(entries, question.folds, seed))
-            ]
+            folds = _folds(state, question.folds, by, seed)
+            dealt = [(named | {"fold": fold}, one) for fold, one in enumerate(folds)]
         elif question.repeats:
             pooled = [
                 entry if entry.split == Split.TEST else replace(entry, split=Split.TRAIN) for entry in entries
@@ -146,3 +151,12 @@ def _splits(state: State, question: Question) -> Iterator[tuple[dict[str, int], 
                     bulleted(f"{state.folder.entries}: these splits cannot be compared on.", reasons)
                 )
         yield from dealt
+
+
+def _folds(state: State, count: int, by: str, seed: int) -> list[list[Entry]]:
+    entries = list(state.entries.values())
+    if by == BY_PATIENT:
+        return deal_folds(entries, count, seed)
+    named = site_column(entries, state.config.columns.get("site")) if by == "site" else None
+    site_of = values_in(named or column_named(by, entries), entries)
+    return each_fold_held_out(entries, site_folds(entries, site_of, count, seed), count, seed)

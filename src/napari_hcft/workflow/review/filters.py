@@ -12,7 +12,7 @@ from napari_hcft.settings import Task
 if TYPE_CHECKING:
     import pandas as pd
 
-ExportFormat = Literal["patches", "geojson", "heatmaps", "lesions", "clam", "trident", "stamp"]
+ExportFormat = Literal["patches", "geojson", "heatmaps", "lesions", "encoder", "clam", "trident", "stamp"]
 
 
 class PatchSet(StrEnum):

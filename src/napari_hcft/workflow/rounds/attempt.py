@@ -16,8 +16,9 @@ from napari_hcft.mining.probe import Probe
 from napari_hcft.models.classifier import Classifier
 from napari_hcft.models.encoder import Encoder
 from napari_hcft.progress import Reporter, within_round
+from napari_hcft.specs import slide_digest
 from napari_hcft.store.json_files import write_json
-from napari_hcft.store.model_file import read_spec
+from napari_hcft.store.model_file import read_spec, write_model
 from napari_hcft.store.rounds import Plan, Record, RoundFolder, RoundKind, Step
 from napari_hcft.training.loop import TrainingContext
 from napari_hcft.workflow.features.roster import Roster
@@ -108,6 +109,11 @@ class Attempt:
         with self.machines.device.seeded(settings.seed, number, Purpose.NEW_WEIGHTS.value):
             return Classifier(settings.model_spec(encoder.spec, number, number - tunings), encoder)
 
+    def write_model(self, classifier: Classifier) -> None:
+        contents = self._learnt_from(Split.TRAIN) | self._learnt_from(Split.VAL)
+        spec = classifier.spec.model_copy(update={"learnt_from": tuple(sorted(map(slide_digest, contents)))})
+        write_model(self.folder.model, spec, classifier.weights())
+
     def encode(self, model: RoundModel) -> None:
         """Make sure of the features of every slide that is still in the run."""
         model.encode(self.roster, self.roster.slides(), self.report)
@@ -124,18 +130,18 @@ class Attempt:
         return model.encoder_key, tuple(verdicts), tuple(tiled.key for tiled in self.roster.slides())
 
     def finish(self) -> None:
-        folder, plan, state = self.folder, self.plan, self.state
+        folder, plan = self.folder, self.plan
         used = {tiled.source for tiled in self.roster.slides()}
         slides = {name: slide for name, slide in plan.slides.items() if slide.content in used}
-        parent = None if plan.parent is None else state.folder.round(plan.parent).read_record()
+        parent = self._parent_record()
         head = parent.head if parent and plan.kind == RoundKind.QUICK else folder.read_head()
         assert head
         record = Record(
             plan=plan.model_copy(update={"slides": slides}),
             tuning=folder.read_tuning(),
             head=head,
-            trained_on=self._learnt_from(Split.TRAIN, parent),
-            validated_on=self._learnt_from(Split.VAL, parent),
+            trained_on=self._learnt_from(Split.TRAIN),
+            validated_on=self._learnt_from(Split.VAL),
             left_out={name: str(error) for name, error in self.roster.outcome.failures.items()},
             finished=datetime.now(UTC),
             device=str(self.machines.device),
@@ -145,10 +151,14 @@ class Attempt:
         write_json(folder.record, record)
         shutil.rmtree(folder.scratch, ignore_errors=True)
 
-    def _learnt_from(self, split: Split, parent: Record | None) -> dict[str, str]:
+    def _parent_record(self) -> Record | None:
+        return None if self.plan.parent is None else self.state.folder.round(self.plan.parent).read_record()
+
+    def _learnt_from(self, split: Split) -> dict[str, str]:
         """Its own slides of a split, even those that failed part of the way, and its ancestors'."""
         own = {s.content or name: s.patient for name, s in self.plan.slides.items() if s.split == split}
-        ancestor = parent or round_that_tuned(self.state, self.plan.settings.encoder.weights)
+        parent = self._parent_record()
+        ancestor = parent or round_that_tuned(self.state, self.plan.settings.encoder.weights_file)
         if not ancestor:
             return own
         inherited = ancestor.trained_on if split == Split.TRAIN else ancestor.validated_on

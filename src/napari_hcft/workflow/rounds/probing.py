@@ -12,7 +12,6 @@ from napari_hcft.mining.context import neighbour_matrix
 from napari_hcft.mining.linear import Linear
 from napari_hcft.mining.probe import Probe, fit_probe
 from napari_hcft.progress import Progress, Stage
-from napari_hcft.store.model_file import write_model
 from napari_hcft.workflow.features.tiling import TiledSlide
 from napari_hcft.workflow.rounds.attempt import Attempt
 from napari_hcft.workflow.rounds.bags import TrainingVerdicts, scored_bags
@@ -52,7 +51,7 @@ def fit_readout(attempt: Attempt, model: RoundModel) -> None:
     ]
     head_share = fit_head_share(np.array(of_map), np.array(of_head), labels)
     classifier.readout.set(replace(readout, head_share=head_share))
-    write_model(attempt.folder.model, classifier.spec, classifier.weights())
+    attempt.write_model(classifier)
 
 
 def _frozen_readout(attempt: Attempt) -> tuple[Readout, list[Floats]]:

@@ -1,5 +1,6 @@
-"""Finding out whom an encoder has learnt from, when its weights are a round's model file."""
+"""Finding out whom a model file, or the encoder in it, has learnt from."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,13 +16,18 @@ def round_that_tuned(state: State, weights: str | None) -> Record | None:
     """The round that the file lies in, or the one of this study that it is a copy of."""
     if not weights:
         return None
-    path = Path(weights).resolve()
     with suppress(HcftError):  # Most weights are not a model of ours.
-        if not read_spec(path).tunings:
-            return None
-        own = StudyFolder(state.config.shares_with or state.folder.path).rounds()
-        beside = [RoundFolder(path.parent, int(path.parent.name))] if path.parent.name.isdecimal() else []
-        for folder in (*beside, *own):
-            if folder.model.is_file() and fingerprint(folder.model) == fingerprint(path):
-                return folder.find_record()
+        if read_spec(Path(weights)).tunings:
+            study = StudyFolder(state.config.shares_with or state.folder.path)
+            return round_of(Path(weights), study.rounds())
+    return None
+
+
+def round_of(model: Path, others: Sequence[RoundFolder] = ()) -> Record | None:
+    """The round that a model file lies in, or the one of the `others` that it is a copy of."""
+    model = model.resolve()
+    beside = [RoundFolder(model.parent, int(model.parent.name))] if model.parent.name.isdecimal() else []
+    for folder in (*beside, *others):
+        if folder.model.is_file() and fingerprint(folder.model) == fingerprint(model):
+            return folder.find_record()
     return None

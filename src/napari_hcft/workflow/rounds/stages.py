@@ -82,7 +82,7 @@ def refit_patch_classifier(attempt: Attempt, parent: RoundModel) -> RoundModel:
         linear, taught = fit_on_features(parent, review, attempt.roster, attempt.report)
     classifier.set_patch_classifier(linear)
     copy_file(parent.folder.projection, folder.projection)
-    write_model(folder.model, classifier.spec, classifier.weights())
+    attempt.write_model(classifier)
     write_json(folder.tuning, _tuning_record(parent.encoder_key, [], taught, review))
     return attempt.model(classifier)
 
@@ -150,12 +150,15 @@ def train_head(attempt: Attempt, classifier: Classifier) -> RoundModel:
     training, validation = model.bags(roster.slides(Split.TRAIN)), model.bags(roster.slides(Split.VAL))
     sample = model.sample(roster.slides(Split.TRAIN))
     classifier.note_typical(sample)
-    folder.write_projection(Projection.fitted(sample))
+    folder.write_projection(projection := Projection.fitted(sample))
+    classifier.familiarity.fit(
+        sample, projection, (model.sample([each]) for each in roster.slides(Split.VAL))
+    )
     context = attempt.training_context(Purpose.HEAD, settings, model.encoder_key)
     fit = fit_head(classifier.head, training, validation, settings, context)
     if fit.diagnostics:
         write_arrays(folder.cdne, labels=np.array([bag.label for bag in validation]), **fit.diagnostics)
-    write_model(folder.model, classifier.spec, classifier.weights())
+    attempt.write_model(classifier)
     write_json(folder.head, Training(encoder_key=model.encoder_key, epochs=fit.epochs))
     attempt.note(Step.HEAD)
     return model
