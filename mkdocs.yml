@@ -42,6 +42,7 @@ nav:
       - how-to/audit.md
       - how-to/export.md
       - how-to/evaluation.md
+      - how-to/validation.md
       - how-to/encoders.md
       - how-to/gpu.md
       - how-to/cluster.md

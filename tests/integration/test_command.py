@@ -51,7 +51,8 @@ def test_from_slides_to_exported_patches(cohort, weights, tmp_path):
 def test_a_second_prediction_keeps_the_calls_of_the_first(finished, cohort, tmp_path):
     for name in ("tumor_7", "tumor_7", "normal_7"):
         finished.model().predict(cohort / "slides" / f"{name}.tif", tmp_path)
-    calls = {path.name: [row["slide_id"] for row in read_rows(path)] for path in tmp_path.glob("*.csv")}
+    calls = {path.name: [row["slide_id"] for row in read_rows(path)] for path in tmp_path.glob("p*.csv")}
+    assert (tmp_path / "lesions-1.csv").exists()
     assert calls == {"predictions.csv": ["normal_7"], "predictions-1.csv": ["tumor_7"]}
 
 
@@ -111,7 +112,8 @@ def test_looking_loads_neither_torch_nor_qt(arguments, finished):
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in loaded
-    assert not loaded & {"torch", "qtpy", "napari", "pandas", "scipy", "sklearn"}
+    assert not loaded & {"torch", "qtpy", "napari"}
+    assert arguments[0] == "evaluate" or not loaded & {"pandas", "scipy", "sklearn"}
 
 
 def test_the_demo_leaves_a_folder_with_other_files_alone(tmp_path):

@@ -5,6 +5,8 @@ import pytest
 from safetensors.numpy import load_file
 from scenes import make_cohort, make_study
 
+from napari_hcft.study_settings import RECIPES
+
 
 @pytest.mark.parametrize(
     "head", ["mean", "max", "abmil-plain", "clam-sb", "clam-mb", "dsmil", "transmil", "dtfd", "acmil"]
@@ -19,7 +21,7 @@ def test_any_head_with_cdne_drives_a_round_and_gives_heatmaps(head, study):
 
 def test_the_papers_recipe_selects_and_tunes_as_published(cohort, weights, tmp_path):
     study = make_study(tmp_path / "study", cohort, weights, {"selection": {}}, recipe="paper")
-    assert (study.settings.rounds, study.settings.head.centred) == (4, False)
+    assert (RECIPES["paper"]["rounds"], study.settings.head.centred) == (4, False)
     study.run(1)
     review = study.review()
     # min(10 log10 36, 36 / 3) patches of every slide are confident, and two classes have five clusters.

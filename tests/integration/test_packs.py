@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from packs import AUDIT_CHOICES, content_of, key_of, save
 from PIL import Image
-from scenes import PATCH, make_tiny_study, read_rows
+from scenes import PATCH, make_cohort, make_tiny_study, read_rows
 from typer.testing import CliRunner
 
 from napari_hcft import HcftError, Study
@@ -205,3 +205,17 @@ def test_a_pack_in_a_real_browser(study, browser, tmp_path):
     assert judged["label"].tolist()[:4] == [1, -1, 1, -1]
     assert set(judged["reviewer"]) == {name, ""}
     assert not browser.get_log("browser")
+
+
+def test_an_audit_and_another_cohort_give_the_evidence_for_a_paper(study, tmp_path):
+    hcft("pack", study.path, "--out", tmp_path / "audit.html", "--audit", 8)
+    key = key_of(study, tmp_path / "audit.html")
+    hcft("merge", study.path, save(tmp_path / "answers.json", key, "Ada", [0] * 8))
+    other = make_cohort(tmp_path / "other", seed=1)
+    (other / "labels.csv").write_text((other / "labels.csv").read_text().replace("p_", "q_"))
+    inputs = ("--slides", other / "slides", "--labels", other / "labels.csv")
+    assert "report.html" in hcft("validate", study.path, *inputs, "--out", tmp_path / "results")
+    hcft("report", study.path)
+    page = (study.path / "report.html").read_text("utf-8")
+    assert "normal: 100% right" in page
+    assert "trained on the labels of 8 slides" in page

@@ -3,14 +3,15 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
-from driving import LEFT
+from driving import LEFT, shown_cells
 from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QLabel
-from scenes import PATCH, edit_rows, read_rows, write_rows
+from scenes import PATCH, edit_rows, make_cohort, read_rows, write_rows
 
 from napari_hcft.gui.canvas import TISSUE
 from napari_hcft.gui.docks import DOCKS, frame_of
@@ -137,6 +138,29 @@ def test_a_comparison_and_a_report_from_the_docks(session, study, tmp_path):
     session.click(export.export_button)
     session.wait(export.outcome.text)
     assert (study.path / "exports" / "report-1" / "report.html").exists()
+
+
+def test_validating_elsewhere_and_seeing_unfamiliar_tissue(session, study, tmp_path):
+    other = make_cohort(tmp_path / "other", seed=1)
+    write_rows(
+        other / "labels.csv", [row | {"patient_id": ""} for row in read_rows(other / "labels.csv")[:4]]
+    )
+    session.open(study)
+    heatmaps = session.dock("Heatmaps")
+    session.wait(lambda: session.bench.canvas.overlay)
+    assert not heatmaps.unfamiliar.isVisible()
+    session.choose(heatmaps.controls.shown_class, "unfamiliar tissue")
+    session.wait(lambda: session.bench.canvas.overlay.title == "Unfamiliar tissue")
+    assert np.nanmedian(shown_cells(session)) < 0.5
+    dock = session.dock("Compare")
+    session.click(dock.validation_section.toggleButton())
+    session.wait(dock.validation.start_button.isVisible)
+    session.type(dock.validation.slides.line, other / "slides")
+    session.type(dock.validation.labels.line, other / "labels.csv")
+    session.click(dock.validation.start_button)
+    session.wait(dock.validation.outcome.text)
+    assert dock.validation.outcome.text().startswith("4 slides: accuracy")
+    assert (study.path / "exports/validation-1/results.json").exists()
 
 
 VIEWER_SCRIPT = """

@@ -23,6 +23,7 @@ from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.job_bar import JobBar
 from napari_hcft.gui.machines_form import MachinesForm
 from napari_hcft.gui.parts import (
+    Choice,
     button,
     column,
     folded,
@@ -34,6 +35,7 @@ from napari_hcft.gui.parts import (
     text,
     tip,
 )
+from napari_hcft.gui.validate import ValidatePanel
 from napari_hcft.progress import duration
 from napari_hcft.settings import HeadName, Method, listed, parse_choices
 from napari_hcft.workflow.results.comparison_time import comparison_seconds, count_runs
@@ -71,6 +73,7 @@ class CompareDock(Dock):
         self._worker.ended.connect(self._on_ended)
         for signal in (
             self.bench.timing.changed,
+            self.by.chosen,
             *(ticks.changed for ticks in (self.heads, self.methods)),
             *(box.valueChanged for box in (self.seeds, self.rounds, self.folds, self.repeats)),
             *(line.textChanged for line in (self.encoders, self.settings)),
@@ -82,7 +85,11 @@ class CompareDock(Dock):
         self.heads, self.methods = Ticks(get_args(HeadName)), Ticks((FROZEN, *get_args(Method)))
         self.seeds = QSpinBox(minimum=1, value=3, toolTip=tip("Each combination is run with this many seeds"))
         self.rounds = QSpinBox(value=1, toolTip=tip("The last round of each run"))
-        self.folds = QSpinBox(specialValueText="the study's split", toolTip=tip("Cross-validate by patient"))
+        self.folds = QSpinBox(specialValueText="the study's split", toolTip=tip("Cross-validate"))
+        self.by = Choice(
+            "What each fold holds out whole. A model that has learnt the sites does worse by site.",
+            {"patient": "", "site": "site", "patient, and also site": "patient,site"},
+        )
         self.repeats = QSpinBox(
             specialValueText="none", toolTip=tip("Draw the validation slides, or the folds, anew")
         )
@@ -115,8 +122,11 @@ class CompareDock(Dock):
             "Encoders": self.encoders,
             "Settings": self.settings,
             "Folds": self.folds,
+            "Folds by": self.by,
             "Repeats": self.repeats,
         }
+        self.validation = ValidatePanel(self)
+        self.validation_section = folded("Validate on another cohort", self.validation)
         layout = column(
             note("Every combination is run. Where nothing is ticked, the study's own choice is used."),
             heading("Slide classifiers"),
@@ -129,6 +139,7 @@ class CompareDock(Dock):
             self.forecast,
             job,
             self._outcome,
+            self.validation_section,
             None,
         )
         self._page = self.add_page(scrolling(layout))
@@ -154,6 +165,7 @@ class CompareDock(Dock):
             folds=self.folds.value(),
             repeats=self.repeats.value(),
             pick="best",
+            by=listed(self.by.value),
         )
 
     def _show_forecast(self) -> None:

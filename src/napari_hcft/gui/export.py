@@ -36,6 +36,10 @@ _FORMATS = {
     "geojson": ("Patch outlines for QuPath", "One GeoJSON file per slide. Drop it on the slide in QuPath."),
     "heatmaps": ("Heatmaps", "For each slide, a picture, and a TIFF of the values with their scale."),
     "lesions": ("Lesions for QuPath", "Classified outlines for each slide, and a table of their sizes."),
+    "encoder": (
+        "Encoder for timm",
+        "The round's encoder and its normalisation, as a folder that timm loads.",
+    ),
     "report": ("Report", "One web page with the results, curves, mistakes, clusters and settings."),
     "clam": ("Features for CLAM", "Each slide's features and coordinates, in CLAM's folders."),
     "trident": ("Features for TRIDENT", "Each slide's features and coordinates, as TRIDENT writes them."),

@@ -63,7 +63,8 @@ class Workbench(QObject):
         self.thumbnails = Thumbnails(self)
         # Here rather than in their docks, so that closing a dock stops no work.
         self.rounds, self.comparisons, self.exports = Worker(self), Worker(self), Worker(self)
-        self._workers = (self.rounds, self.comparisons, self.exports)
+        self.validations = Worker(self)
+        self._workers = (self.rounds, self.comparisons, self.exports, self.validations)
         self.background = Background(self)
         self.background.failed.connect(self.problem)
         self.timing = Timing(self)

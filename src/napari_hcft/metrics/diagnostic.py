@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_hcft.metrics.classification import Labels, Values
-from napari_hcft.metrics.intervals import Interval
+from napari_hcft.metrics.intervals import Interval, share_interval
 
 _BINS = 5
 
@@ -15,16 +15,11 @@ class Share:
     hits: int
     among: int
     interval: Interval
-    """Wilson's, at 95%."""
 
 
 def share(hits: np.ndarray) -> Share | None:
-    from scipy.stats import binomtest  # Slow to import.
-
-    if not len(hits):
-        return None
-    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Share(int(hits.sum()), len(hits), (float(low), float(high)))
+    count = int(hits.sum())
+    return Share(count, len(hits), share_interval(count, len(hits))) if len(hits) else None
 
 
 def sensitivity_and_specificity(truth: Labels, probability: Values, label: int) -> list[Share | None]:

@@ -36,7 +36,7 @@ def intervals(
 
 
 def share_interval(count: int, total: int) -> Interval:
-    """The exact (Clopper-Pearson) 95% interval for a share, from patches that were drawn one by one."""
+    """The exact (Clopper-Pearson) 95% interval for a share, of things that were drawn one by one."""
     from scipy.stats import binomtest  # Slow to import.
 
     low, high = binomtest(count, total).proportion_ci(method="exact")

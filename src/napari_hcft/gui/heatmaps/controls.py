@@ -17,7 +17,7 @@ KINDS = {
     Heatmap.ATTENTION: ("Attention", "Where it looked. Normal slides have hot spots too."),
     Heatmap.PATCH_CLASSIFIER: ("Patch classifier", "Each patch alone, as this round learnt it."),
 }
-ALL_LESIONS = "all"
+ALL_LESIONS, UNFAMILIAR = "all", "unfamiliar tissue"
 _FIRST_THRESHOLDS = {Style.SMOOTH: 0, Style.PATCHES: 0, Style.OUTLINE: 50}
 
 
@@ -55,14 +55,14 @@ class MapControls(QWidget):
         canvas.map_changed.connect(self._on_map_changed)
         self._on_style()
 
-    def offer_classes(self, task: Task) -> None:
+    def offer_classes(self, task: Task, *, tells_unfamiliar: bool) -> None:
         """Several lesions are shown together at first, so that no slide opens on another class's map."""
         options: dict[str, object] = {}
         if len(task.lesions) > 1:
             options["All lesions"] = ALL_LESIONS
         for number in [*task.lesions, *range(task.lesions.start)]:
             options[task.classes[number]] = number
-        self.shown_class.offer(options)
+        self.shown_class.offer(options | ({UNFAMILIAR: UNFAMILIAR} if tells_unfamiliar else {}))
 
     def offer_kinds(self, kinds: Sequence[Heatmap]) -> None:
         """The kind stays as it was. If this model does not have it, that is said."""

@@ -15,7 +15,7 @@ from napari_hcft.gui.dock import Dock
 from napari_hcft.gui.gallery import Gallery, Tile
 from napari_hcft.gui.heatmaps.bars import ProbabilityBars
 from napari_hcft.gui.heatmaps.changes import Changes
-from napari_hcft.gui.heatmaps.controls import KINDS, MapControls
+from napari_hcft.gui.heatmaps.controls import KINDS, UNFAMILIAR, MapControls
 from napari_hcft.gui.heatmaps.corrections import Corrections
 from napari_hcft.gui.heatmaps.lesions import LesionList
 from napari_hcft.gui.heatmaps.maps import class_maps, difference_maps, top_tiles
@@ -24,7 +24,7 @@ from napari_hcft.gui.heatmaps.source import ScoreSource
 from napari_hcft.gui.heatmaps.tools import CorrectionTools
 from napari_hcft.gui.outlines import Outlines, outlines_of
 from napari_hcft.gui.overlay import Overlay, draw_overlay
-from napari_hcft.gui.parts import Meter, button, column, heading, note, panel, row
+from napari_hcft.gui.parts import Meter, button, column, heading, note, panel, row, text
 from napari_hcft.gui.pixel_size import PixelSizeBox
 from napari_hcft.metrics.scores import Heatmap
 
@@ -46,6 +46,7 @@ class HeatmapsDock(Dock):
     def _create_controls(self) -> None:
         self.models = ModelChooser(self.bench)
         self.title, self.bars, self._meter = heading(), ProbabilityBars(), Meter()
+        self.unfamiliar = text("⚠ Unlike the slides that this model learnt from. Its call means little.")
         self.mpp = PixelSizeBox(value=0.5, suffix=" µm per pixel")
         use_mpp = button("Use", "Compute with this pixel size", self._compute)
         self._mpp_row = panel(row(QLabel("This file gives no scale:"), self.mpp, use_mpp))
@@ -61,6 +62,7 @@ class HeatmapsDock(Dock):
         layout = column(
             self.title,
             self.bars,
+            self.unfamiliar,
             self._meter,
             self._mpp_row,
             self.changes,
@@ -236,7 +238,9 @@ class HeatmapsDock(Dock):
         known = self.snapshot.slides[name] if name else None
         labelled = f", labelled {self.snapshot.label_of(known.id)} ({known.split})" if known else ""
         self.title.setText(f"{name or slide.path.name}{labelled}")
-        self.controls.offer_classes(task)
+        is_unfamiliar = scored.scores.is_unfamiliar if scored and result.whole else None
+        self.unfamiliar.setVisible(bool(is_unfamiliar))
+        self.controls.offer_classes(task, tells_unfamiliar=is_unfamiliar is not None)
         if scored:
             kinds = [kind for kind in scored.scores.heatmaps if result.whole or kind != Heatmap.ATTENTION]
             self.controls.offer_kinds(kinds)
@@ -277,7 +281,9 @@ class HeatmapsDock(Dock):
             else:
                 maps = class_maps(task, scored.scores, shown_class, kind)
                 title = "Preview" if preview else KINDS[kind][0]
-                if len(maps) == 1:
+                if shown_class == UNFAMILIAR:
+                    title = "Unfamiliar tissue"
+                elif len(maps) == 1:
                     title += f": {maps[0].name}"
             overlay = draw_overlay(slide, scored.grid, maps, title, style, threshold)
             return overlay, top_tiles(owner, scored.grid, maps)

@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_hcft.exchange.colours import fading, heat_colours, label_colour
 from napari_hcft.gui.gallery import Tile
-from napari_hcft.gui.heatmaps.controls import ALL_LESIONS
+from napari_hcft.gui.heatmaps.controls import ALL_LESIONS, UNFAMILIAR
 from napari_hcft.gui.overlay import ClassMap
 from napari_hcft.gui.thumbnails import Patch
 from napari_hcft.metrics.scores import Heatmap, Scores
@@ -13,9 +13,14 @@ from napari_hcft.slides.grid import Grid
 
 _TOP_PATCHES = 40
 _RISEN, _FALLEN = "#E84A00", "#0057FF"
+_UNFAMILIAR = "#009E73"
 
 
 def class_maps(task: Task, scores: Scores, shown_class: int | str, kind: Heatmap) -> list[ClassMap]:
+    if shown_class == UNFAMILIAR:
+        assert scores.unfamiliarity is not None
+        values = scores.unfamiliarity**4 / (1 + scores.unfamiliarity**4)  # Its bound of 1 becomes 0.5.
+        return [ClassMap(UNFAMILIAR, UNFAMILIAR, values, _UNFAMILIAR, fading(_UNFAMILIAR, _UNFAMILIAR))]
     if shown_class != ALL_LESIONS:
         classes = [int(shown_class)]
     elif kind == Heatmap.ATTENTION:  # It has one set of colours, so it shows one class: the likeliest.
@@ -36,7 +41,7 @@ def class_maps(task: Task, scores: Scores, shown_class: int | str, kind: Heatmap
 
 def difference_maps(task: Task, before: Scores, after: Scores, shown_class: int | str) -> list[ClassMap]:
     """Where the default map has risen, and where it has fallen. Of several lesions, the highest counts."""
-    classes = task.lesions if shown_class == ALL_LESIONS else [int(shown_class)]
+    classes = task.lesions if shown_class in (ALL_LESIONS, UNFAMILIAR) else [int(shown_class)]
     earlier, later = (
         np.max([each.heatmap(number) for number in classes], axis=0) for each in (before, after)
     )

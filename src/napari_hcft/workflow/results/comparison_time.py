@@ -11,7 +11,7 @@ from napari_hcft.workflow.status import Status
 
 
 def count_runs(question: Question) -> int:
-    axes = (question.heads, question.encoders, question.methods, *question.settings.values())
+    axes = (question.heads, question.encoders, question.methods, question.by, *question.settings.values())
     variants = math.prod(max(1, len(values)) for values in axes)
     return variants * question.seeds * max(1, question.folds) * max(1, question.repeats)
 

@@ -20,6 +20,8 @@ from napari_hcft.workflow.results.calls import Calls
 from napari_hcft.workflow.results.evaluation import Evaluation, held_out_calls
 from napari_hcft.workflow.results.methods_text import methods_paragraph, methods_table
 from napari_hcft.workflow.results.names import Names
+from napari_hcft.workflow.review.audit import audit_keys
+from napari_hcft.workflow.review.review import Review
 from napari_hcft.workflow.review.selection import current_selection
 from napari_hcft.workflow.state import State
 from napari_hcft.workflow.status import RoundStatus, Status
@@ -88,7 +90,7 @@ def write_report(path: Path, state: State, status: Status, evaluation: Evaluatio
         shown=results[best.round],
         shown_split="test" if split == Split.TEST else "validation",
         roc=figures.roc_curves(calls.labels, {title: np.array(each) for title, each in curves.items()}, task),
-        rounds=[_round(state, made) for made in status.rounds],
+        rounds=[_round(state, made, aliases) for made in status.rounds],
         prose=methods_paragraph([made.record for made in status.rounds[: best.round + 1]]),
         methods=methods_table(best.record),
         **call_sections(state, aliases, calls, state.scores(best.round).read, heatmaps),
@@ -125,7 +127,7 @@ def _cohort_row(state: State, title: str, entries: Sequence[Entry], used: int) -
     return title, len(by_patient(entries)), counts.tolist(), used
 
 
-def _round(state: State, made: RoundStatus) -> dict[str, Any]:
+def _round(state: State, made: RoundStatus, aliases: Names) -> dict[str, Any]:
     folder, tuning, task = state.folder.round(made.round), made.record.tuning, made.record.plan.settings.task
     losses = ({"Encoder": tuning.epochs} if tuning else {}) | {"Head": made.record.head.epochs}
     plots = [] if made.record.quick else [figures.loss_curves(losses)]
@@ -145,8 +147,17 @@ def _round(state: State, made: RoundStatus) -> dict[str, Any]:
         "number": made.round,
         "summary": summary,
         "plots": plots,
+        "audit": _audit(state, folder, aliases) if has_clusters else [],
         "clusters": _clusters(state, folder, made.record.plan) if has_clusters else [],
     }
+
+
+def _audit(state: State, folder: RoundFolder, aliases: Names) -> list[str]:
+    if not audit_keys(state, folder):
+        return []
+    review = Review(state, folder)
+    audit, agreement = review.audit(), [] if aliases.hidden else review.agreement()
+    return [each.summary for each in (*(audit.labels if audit else ()), *agreement)]
 
 
 def _clusters(state: State, folder: RoundFolder, plan: Plan) -> list[tuple[str, str, Image.Image | None]]:

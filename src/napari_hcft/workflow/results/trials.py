@@ -64,7 +64,7 @@ def plan_trials(state: State, question: Question) -> list[Trial]:
             "Methods, and selection and tuning settings, differ only from round 1 on. Give --rounds."
         )
     if question.by and not question.folds:
-        raise HcftError("Only folds can be drawn by site. Give their number too, as in --folds 5.")
+        raise HcftError("Only folds hold out sites, so give their number with --folds.")
     count = question.seeds * max(1, question.folds) * max(1, question.repeats) * max(1, len(question.by))
     for values in axes.values():
         count *= len(values)
