@@ -48,9 +48,9 @@ def gather_cohort(args: argparse.Namespace) -> Path:
                     (folder / kind / f"{prefix}{path.name}").symlink_to(path.resolve())
         tables.append(table.assign(slide_id=prefix + table["slide_id"]))
     table = pd.concat(tables, ignore_index=True)
-    if args.shuffle:
+    if args.shuffle is not None:
         labels = table.groupby("split")["label"]
-        table["label"] = labels.transform(lambda each: each.sample(frac=1, random_state=0).array)
+        table["label"] = labels.transform(lambda each: each.sample(frac=1, random_state=args.shuffle).array)
     table.to_csv(folder / "labels.csv", index=False)
     return folder
 
@@ -65,7 +65,7 @@ def make(args: argparse.Namespace) -> Study:
         args.study,
         slides=cohort / "slides",
         labels=cohort / "labels.csv",
-        annotations=None if args.shuffle else cohort / "annotations",
+        annotations=cohort / "annotations" if args.shuffle is None else None,
         classes=classes,
         recipe=args.recipe,
         settings=settings,
@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="SETTING=VALUE")
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--test", action="store_true")
-    parser.add_argument("--shuffle", action="store_true", help="shuffle the slide labels within each split")
+    parser.add_argument("--shuffle", type=int, metavar="SEED", help="shuffle the labels within each split")
     parser.add_argument("--features-of", type=Path, metavar="STUDY", help="reuse its features, to save time")
     args = parser.parse_args()
     study = Study(args.study) if (args.study / "study.toml").exists() else make(args)

@@ -16,6 +16,9 @@ class Cut:
     expected_purity: float
 
 
+NO_CUT = Cut(np.inf, 0)
+
+
 def choose_cut(with_lesion: Sequence[Features], without: Sequence[Features], purity: float) -> Cut:
     """Take the likeliest patches while their mean probability is `purity`, but at least half of the likely.
 
@@ -24,7 +27,7 @@ def choose_cut(with_lesion: Sequence[Features], without: Sequence[Features], pur
     """
     likely = np.sort(np.concatenate([odds[odds > 0] for odds in with_lesion]))[::-1]
     if not len(likely):
-        return Cut(np.inf, 0)
+        return NO_CUT
     mean_probability = np.cumsum(sigmoid(likely), dtype=float) / np.arange(1, len(likely) + 1)
     last = max(len(likely) // 2, int(np.sum(mean_probability >= purity)) - 1)
     # Laplace's rule: however well the slides so far are told apart, the next may not be.

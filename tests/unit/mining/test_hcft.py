@@ -65,6 +65,13 @@ def test_without_a_signal_no_positive_is_called_pure(stain):
     assert expected_purity(selection) < 0.75
 
 
+def test_training_slides_give_their_best_even_if_only_validation_slides_stand_out():
+    training, validation = cohort(signal=0, slides=8)[0], cohort(signal=0, stain=30, slides=16)[0]
+    settings = hcft.Settings(clusters=4, purity=0.99999)
+    selection, _ = hcft.select(training, validation, BINARY, settings, iteration=0, seed=0)
+    assert selection.reason[selection.label == 1].tolist() == [Reason.BEST_OF_SLIDE] * 4
+
+
 def test_one_slide_per_class_is_enough():
     bags, lesions = cohort(slides=2, sizes=[45], signal=5)
     selection = selected(bags)

@@ -13,7 +13,7 @@ from napari_hcft.mining.methods.base import MethodSettings
 from napari_hcft.mining.outcomes import DROPPED, Reason
 from napari_hcft.mining.picking import Picks, ProbedBag, pick
 from napari_hcft.mining.probe import Probe, fit_probe
-from napari_hcft.mining.purity import Cut, choose_cut
+from napari_hcft.mining.purity import NO_CUT, Cut, choose_cut
 from napari_hcft.mining.selection import Pool, ScoredBag, Selection
 from napari_hcft.mining.teacher import verdict_outcomes, verdict_pull
 from napari_hcft.settings import Task
@@ -53,8 +53,7 @@ def select(
         [_in_context(bag, alone, probe, task) for bag, alone in zip(bags, scores, strict=True)]
         for bags, scores in ((training, probe.training_scores), (validation, probe.validation_scores))
     ]
-    # No slide was scored by a probe that saw it, so all of them tell how pure the positives are.
-    cuts = {lesion: _cut([*groups[0], *groups[1]], lesion, task, settings) for lesion in task.lesions}
+    cuts = {lesion: _cut(groups[0], groups[1], lesion, task, settings) for lesion in task.lesions}
     bars = np.array([_hard_negative_bar(groups[0], lesion, task) for lesion in task.lesions])
     picked = []
     for slides in groups:
@@ -75,13 +74,22 @@ def _in_context(bag: ScoredBag, alone: Features, probe: Probe, task: Task) -> Pr
     return ProbedBag(bag, alone, np.column_stack(columns))
 
 
-def _cut(slides: Sequence[ProbedBag], lesion: int, task: Task, settings: Settings) -> Cut:
-    column = task.lesions.index(lesion)
-    return choose_cut(
+def _cut(
+    training: Sequence[ProbedBag],
+    validation: Sequence[ProbedBag],
+    lesion: int,
+    task: Task,
+    settings: Settings,
+) -> Cut:
+    """No slide was scored by a probe that saw it, so all of them tell how pure the positives are."""
+    column, slides = task.lesions.index(lesion), [*training, *validation]
+    cut = choose_cut(
         [slide.in_context[:, column] for slide in slides if slide.bag.label == lesion],
         [slide.in_context[:, column] for slide in slides if task.impossible(slide.bag.label, lesion)],
         settings.purity,
     )
+    highest = max(slide.in_context[:, column].max() for slide in training if slide.bag.label == lesion)
+    return cut if highest >= cut.threshold else NO_CUT
 
 
 def _hard_negative_bar(slides: Sequence[ProbedBag], lesion: int, task: Task) -> float:
