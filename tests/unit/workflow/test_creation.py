@@ -73,7 +73,7 @@ def test_an_existing_study_is_never_overwritten(study, cohort, weights):
             "base_cuont",
             "selection: there is no setting 'base_cuont'. Did you mean 'base_count'",
         ),
-        ("owner_share = 0.5", "owner_share = 0.2", "selection.owner_share"),
+        ("purity = 0.9", "purity = 9", "selection.purity"),
         (f"format = {FORMAT}", "format = 99", "format 99"),
         ("[task]", "[task", "not valid TOML"),
     ],
