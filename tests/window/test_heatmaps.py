@@ -62,7 +62,7 @@ def test_several_lesions_are_shown_together_at_first(session):
     logs = np.log(np.full((4, 3), 1 / 3, np.float32))
     scores = Scores(np.float32([0.1, 0.2, 0.7]), logs, logs)
     controls = session.dock("Heatmaps").controls
-    controls.offer_classes(task)
+    controls.offer_classes(task, tells_unfamiliar=False)
     for kind, names in ((Heatmap.PROBABILITY, ["adeno", "squamous"]), (Heatmap.ATTENTION, ["squamous"])):
         assert [each.name for each in class_maps(task, scores, controls.shown_class.value, kind)] == names
 

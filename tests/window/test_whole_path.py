@@ -26,8 +26,7 @@ def test_from_a_new_study_to_exported_verdicts(session, cohort, weights, tmp_pat
     rounds = session.dock("Rounds")
     rounds.form.fields["head.max_epochs"].value = 12
     rounds.form.fields["tuning.max_epochs"].value = 2
-    assert rounds.last_round.value() == 2
-    rounds.last_round.setValue(1)
+    assert rounds.last_round.value() == 1
     session.wait(lambda: "of disk" in rounds.forecast.text())
     session.click(rounds.start_button)
     session.wait(rounds.review_button.isVisible)

@@ -62,10 +62,10 @@ class ValidatePanel(QWidget):
             dock.show_problem(str(error))
             return
         self._out = dock.snapshot.new_export_folder("validation")
-        paths = {"slides": self.slides.path, "labels": self.labels.path, "annotations": self.annotations.path}
-        self._worker.start(
-            partial(napari_hcft.validate, dock.study.path, **paths, groups=groups, out=self._out)
+        work = partial(
+            napari_hcft.validate, dock.study.path, slides=self.slides.path, labels=self.labels.path
         )
+        self._worker.start(partial(work, annotations=self.annotations.path, groups=groups, out=self._out))
 
     def _on_ended(self, ended: Ended) -> None:
         if ended.error:

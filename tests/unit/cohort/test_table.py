@@ -161,7 +161,7 @@ def test_splits_are_found_under_any_heading(read):
 def test_other_columns_are_kept_and_named(read):
     table = read(",slide,grade,label,site,site\n0,a,high,old,Leeds,x", {"label": "grade"})
     assert table.rows[0].others == (("label (column 4)", "old"), ("site", "Leeds"), ("site (column 6)", "x"))
-    assert "not used: label (column 4), site" in table.notes[0]
+    assert "results by: label (column 4), site" in table.notes[0]
 
 
 def test_remembered_headings_come_before_the_usual_ones(read):
