@@ -2,7 +2,9 @@
 
 import os
 import socket
+import sys
 
+import cloudpickle
 import numpy as np
 import psutil
 import pytest
@@ -74,6 +76,7 @@ def test_a_slide_that_fails_on_a_worker_is_named(cluster, own_cohort, weights, t
 
 def test_a_worker_killed_in_a_slide_costs_only_that_slide(cluster, finished, cohort, weights, tmp_path):
     (trap := tmp_path / "trap").mkdir()
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers cannot import this file.
     cluster.register_worker_callbacks(lambda: watch_workers(trap))
     study = make_study(tmp_path / "study", cohort, weights)
     study.run(0, scheduler=cluster.scheduler.address)
