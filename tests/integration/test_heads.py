@@ -23,7 +23,7 @@ from napari_hcft.training.head import LabelledBag, fit_head
 
 @pytest.mark.parametrize("name", HEADS)
 def test_a_head_learns_a_planted_signal_and_points_at_it(name, tmp_path):
-    budget = {"max_epochs": 25 if name == "abmil-bcl" else 12, "learning_rate": 3e-3}
+    budget = {"max_epochs": 25, "learning_rate": 3e-3}
     if name == "transmil":
         budget = {"max_epochs": 6}
     head, _ = fitted(tmp_path, planted_bags(30, 0), planted_bags(4, 1), name=name, **budget)
