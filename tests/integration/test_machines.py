@@ -1,5 +1,6 @@
 """Work spread over processes: a real dask scheduler on loopback, and one process per device."""
 
+import gc
 import os
 import socket
 import sys
@@ -101,6 +102,7 @@ def test_a_cluster_with_tls_takes_only_those_with_its_key(study, tmp_path):
     with LocalCluster(n_workers=1, security=security, protocol="tls", **LOOPBACK) as made:
         with pytest.raises(HcftError, match="no dask scheduler could be reached"):
             study.run(quick=True, scheduler=made.scheduler_address)
+        gc.collect()  # If the refused client is collected while the next one starts, that may stall.
         with dask.config.set({f"distributed.comm.tls.{name}": path for name, path in files.items()}):
             assert len(study.run(quick=True, scheduler=made.scheduler_address).rounds) == 3
 
